@@ -1,0 +1,61 @@
+# Languages, flags, and the function that declares one layer of the library.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(SEQWEAVE_CCACHE ccache)
+if(SEQWEAVE_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${SEQWEAVE_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${SEQWEAVE_CCACHE})
+endif()
+
+if(SEQWEAVE_CUDA AND NOT CMAKE_CUDA_COMPILER)
+  find_program(SEQWEAVE_NVCC NAMES $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin)
+  if(SEQWEAVE_NVCC)
+    set(CMAKE_CUDA_COMPILER ${SEQWEAVE_NVCC} CACHE FILEPATH "The CUDA compiler")
+  endif()
+endif()
+if(SEQWEAVE_CUDA STREQUAL "AUTO" AND NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "nvcc not found: building seqweave for the CPU only")
+  set(SEQWEAVE_CUDA OFF)
+endif()
+if(SEQWEAVE_CUDA)
+  # Each kernel target names its own architectures.
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  if(CUDAToolkit_VERSION VERSION_LESS 12.8)
+    message(FATAL_ERROR "CUDA ${CUDAToolkit_VERSION} found; seqweave needs 12.8 or later. "
+                        "Set SEQWEAVE_CUDA=OFF to build for the CPU only.")
+  endif()
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>")
+endif()
+
+set(SEQWEAVE_WARNINGS -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(SEQWEAVE_WERROR)
+  list(APPEND SEQWEAVE_WARNINGS -Werror)
+endif()
+if(SEQWEAVE_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SEQWEAVE_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${SEQWEAVE_SANITIZE})
+endif()
+
+function(seqweave_warnings target)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${SEQWEAVE_WARNINGS}>")
+endfunction()
+
+# seqweave_layer(name SOURCES files... USES targets...) declares the library seqweave_<name>.
+function(seqweave_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
+  add_library(seqweave_${name} STATIC ${layer_SOURCES})
+  target_link_libraries(seqweave_${name} PUBLIC ${layer_USES})
+  seqweave_warnings(seqweave_${name})
+endfunction()

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "seqweave/tensor.hpp"
+
+namespace seqweave::device {
+
+/// Bytes on a device. The owner lets go only once no queued work uses them.
+using Memory = std::shared_ptr<std::byte>;
+
+/// Undoes something when it is destroyed.
+using Guard = std::shared_ptr<void>;
+
+struct ByteCopy {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t bytes;
+};
+
+/// A counter in host memory, by the address that `Context::pin` gave it, and a value of it.
+struct FlagValue {
+  std::uint64_t* flag;
+  std::uint64_t value;
+};
+
+/// A point in a queue. One that was never recorded counts as reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void synchronize() = 0;
+};
+
+/// Runs work in the order given: a CUDA stream, or the calling thread for the CPU.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  /// The copies must not depend on each other. Those to or from the host use no multiprocessor.
+  virtual void copy(std::span<const ByteCopy> copies) = 0;
+  virtual void record(Event& event) = 0;
+  virtual void wait(const Event& event) = 0;
+  /// Stores the value once all earlier work is visible to the host and to other devices.
+  virtual void signal(FlagValue flag) = 0;
+  /// Holds later work until each flag has reached its value. The signals must have been enqueued.
+  virtual void wait(std::span<const FlagValue> flags) = 0;
+  virtual void synchronize() = 0;
+
+  /// The cudaStream_t; null for the CPU.
+  virtual void* stream() const = 0;
+  /// The multiprocessors, or CPU threads, that work on this queue can occupy.
+  virtual int processors() const = 0;
+};
+
+struct Properties {
+  Device device;
+  std::string name;
+  std::string uuid;            ///< The same in every process, unlike the ordinal.
+  int compute_capability = 0;  ///< 90 for 9.0; 0 for the CPU.
+};
+
+/// One rank's use of a device, or of a share of its processors.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  virtual const Properties& properties() const = 0;
+
+  /// Makes the device current on this thread while the guard lives. Everything below, and all
+  /// use of queues and kernels, needs that.
+  [[nodiscard]] virtual Guard activate() const = 0;
+
+  /// Aligned to 256 bytes. Allocating and freeing may wait for the whole device.
+  virtual Memory allocate(std::size_t bytes) = 0;
+  /// A copy of a table on the device, ready on return. Waits for no other work.
+  virtual Memory upload(std::span<const std::byte> table) = 0;
+  /// Lets every device's queues use page-aligned host memory, until the result is destroyed.
+  /// The result is the address to use in flags.
+  virtual Memory pin(std::span<std::byte> host) = 0;
+
+  /// A new queue, confined to this context's share.
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+  /// The caller's own stream as a queue. Refuses one that is being captured into a graph.
+  virtual std::unique_ptr<Queue> borrow_queue(void* stream) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  template <class Entry>
+  Memory upload(const std::vector<Entry>& table) {
+    return upload(std::as_bytes(std::span(table)));
+  }
+};
+
+/// Part `index` of a device whose processors are divided into `count` equal parts.
+struct Share {
+  int index = 0;
+  int count = 1;
+};
+
+std::unique_ptr<Context> open_context(Device device, Share share = {});
+
+/// 0 in a build without CUDA, and on a machine without a driver or GPU.
+int cuda_device_count();
+
+}  // namespace seqweave::device

@@ -1,0 +1,15 @@
+// Stands in for this folder in a build without CUDA.
+
+#include "base/fail.hpp"
+#include "device/backends.hpp"
+
+namespace seqweave::device {
+
+int cuda_device_count() { return 0; }
+
+std::unique_ptr<Context> open_cuda_context(int ordinal, Share /*share*/) {
+  fail("device is cuda:{}, but seqweave was built without CUDA; build it again with nvcc on PATH",
+       ordinal);
+}
+
+}  // namespace seqweave::device

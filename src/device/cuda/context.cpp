@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "device/backends.hpp"
+#include "device/cuda/green_context.hpp"
+#include "device/cuda/queue.hpp"
+
+namespace seqweave::device {
+namespace {
+
+using cuda::check;
+
+cuda::Stream make_stream(const cuda::GreenContext& green) {
+  cudaStream_t stream = nullptr;
+  if (green) {
+    check(cuda::driver().create_green_stream(&stream, green.get(), CU_STREAM_NON_BLOCKING, 0),
+          "creating a stream");
+  } else {
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  }
+  // The capture keeps the green context alive for as long as its stream.
+  return {stream, [green](cudaStream_t owned) { cudaStreamDestroy(owned); }};
+}
+
+class CudaContext final : public Context {
+ public:
+  CudaContext(int ordinal, Share share) {
+    cudaDeviceProp card{};
+    check(cudaGetDeviceProperties(&card, ordinal), "reading the GPU's properties");
+    properties_ = {.device = {DeviceKind::Cuda, ordinal},
+                   .name = card.name,
+                   .uuid = std::string(card.uuid.bytes, sizeof(card.uuid.bytes)),
+                   .compute_capability = card.major * 10 + card.minor};
+    multiprocessors_ = card.multiProcessorCount;
+    const Guard active = activate();
+    if (share.count > 1) {
+      green_ = cuda::make_green_context(ordinal, share);
+    }
+    table_stream_ = make_stream(nullptr);
+  }
+
+  const Properties& properties() const override { return properties_; }
+
+  Guard activate() const override {
+    // A thread that has not chosen a device reports device 0. Going back to that would create a
+    // context there, so only a context that was really current is restored.
+    CUcontext previous = nullptr;
+    cuda::driver().current_context(&previous);
+    check(cudaSetDevice(properties_.device.index), "selecting the GPU");
+    return {previous, [](CUcontext context) {
+              if (context != nullptr) {
+                cuda::driver().set_current_context(context);
+              }
+            }};
+  }
+
+  Memory allocate(std::size_t bytes) override {
+    void* data = nullptr;
+    check(cudaMalloc(&data, std::max<std::size_t>(bytes, 1)),
+          fmt::format("allocating {} bytes on {}", bytes, to_string(properties_.device)).c_str());
+    return {static_cast<std::byte*>(data), cudaFree};
+  }
+
+  Memory upload(std::span<const std::byte> table) override {
+    const char* const action = "copying a table to the GPU";
+    void* data = nullptr;
+    check(cudaMallocAsync(&data, std::max<std::size_t>(table.size(), 1), table_stream_.get()),
+          action);
+    Memory memory(static_cast<std::byte*>(data), [stream = table_stream_](std::byte* block) {
+      cudaFreeAsync(block, stream.get());
+    });
+    check(cudaMemcpyAsync(data, table.data(), table.size(), cudaMemcpyHostToDevice,
+                          table_stream_.get()),
+          action);
+    check(cudaStreamSynchronize(table_stream_.get()), action);
+    return memory;
+  }
+
+  Memory pin(std::span<std::byte> host) override {
+    check(cudaHostRegister(host.data(), host.size(),
+                           cudaHostRegisterPortable | cudaHostRegisterMapped),
+          fmt::format("pinning {} bytes of host memory", host.size()).c_str());
+    const Memory registration(host.data(), cudaHostUnregister);
+    void* mapped = nullptr;
+    check(cudaHostGetDevicePointer(&mapped, host.data(), 0), "mapping host memory");
+    return {registration, static_cast<std::byte*>(mapped)};
+  }
+
+  std::unique_ptr<Queue> make_queue() override {
+    return cuda::make_queue(make_stream(green_), multiprocessors_);
+  }
+
+  std::unique_ptr<Queue> borrow_queue(void* stream) override {
+    auto* handle = static_cast<cudaStream_t>(stream);
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(handle, &capture), "inspecting the caller's stream");
+    if (capture != cudaStreamCaptureStatusNone) {
+      fail("the stream is being captured into a CUDA graph, which seqweave does not support: a "
+           "replay would use stale signals and tables; call it outside the capture");
+    }
+    return cuda::make_queue({handle, [](cudaStream_t /*unowned*/) {}}, multiprocessors_);
+  }
+
+  std::unique_ptr<Event> make_event() override { return cuda::make_event(); }
+
+ private:
+  Properties properties_;
+  int multiprocessors_ = 0;
+  cuda::GreenContext green_;
+  cuda::Stream table_stream_;
+};
+
+}  // namespace
+
+int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) {
+    cudaGetLastError();
+    return 0;
+  }
+  return count;
+}
+
+std::unique_ptr<Context> open_cuda_context(int ordinal, Share share) {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), fmt::format("looking for cuda:{}", ordinal).c_str());
+  if (ordinal < 0 || ordinal >= count) {
+    fail("device is cuda:{}; expected cuda:0 to cuda:{}", ordinal, count - 1);
+  }
+  return std::make_unique<CudaContext>(ordinal, share);
+}
+
+}  // namespace seqweave::device

@@ -1,0 +1,130 @@
+#include "device/cuda/queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace seqweave::device::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  CudaEvent() {
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
+  }
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+  ~CudaEvent() override { cudaEventDestroy(event_); }
+
+  void synchronize() override { check(cudaEventSynchronize(event_), "waiting for an event"); }
+
+  static cudaEvent_t handle(const Event& event) {
+    return static_cast<const CudaEvent&>(event).event_;
+  }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+class CudaQueue final : public Queue {
+ public:
+  CudaQueue(Stream stream, int multiprocessors)
+      : stream_(std::move(stream)), multiprocessors_(multiprocessors) {}
+
+  void copy(std::span<const ByteCopy> copies) override {
+    if (copies.size() > 1 && copy_as_batch(copies)) {
+      return;
+    }
+    for (const ByteCopy& copy : copies) {
+      check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_.get()),
+            "enqueuing a copy");
+    }
+  }
+
+  void record(Event& event) override {
+    check(cudaEventRecord(CudaEvent::handle(event), stream_.get()), "recording an event");
+  }
+
+  void wait(const Event& event) override {
+    check(cudaStreamWaitEvent(stream_.get(), CudaEvent::handle(event)), "enqueuing a wait");
+  }
+
+  void signal(FlagValue flag) override {
+    CUstreamBatchMemOpParams write{};
+    write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+    write.writeValue.address = reinterpret_cast<CUdeviceptr>(flag.flag);
+    write.writeValue.value64 = flag.value;
+    check(driver().stream_memory_operations(stream_.get(), 1, &write, 0), "enqueuing a signal");
+  }
+
+  void wait(std::span<const FlagValue> flags) override {
+    std::array<CUstreamBatchMemOpParams, 16> batch{};
+    while (!flags.empty()) {
+      const std::size_t count = std::min(flags.size(), batch.size());
+      for (std::size_t index = 0; index < count; ++index) {
+        auto& wait = batch[index].waitValue;
+        wait.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        wait.address = reinterpret_cast<CUdeviceptr>(flags[index].flag);
+        wait.value64 = flags[index].value;
+        wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
+      }
+      check(driver().stream_memory_operations(stream_.get(), count, batch.data(), 0),
+            "enqueuing a wait for a signal");
+      flags = flags.subspan(count);
+    }
+  }
+
+  void synchronize() override {
+    check(cudaStreamSynchronize(stream_.get()), "waiting for a stream");
+  }
+
+  void* stream() const override { return stream_.get(); }
+  int processors() const override { return multiprocessors_; }
+
+ private:
+  /// False where there is no batch call: before CUDA 13, and on the default stream.
+  bool copy_as_batch([[maybe_unused]] std::span<const ByteCopy> copies) {
+#if CUDART_VERSION >= 13000
+    if (stream_ == nullptr) {
+      return false;
+    }
+    std::vector<void*> to(copies.size());
+    std::vector<const void*> from(copies.size());
+    std::vector<std::size_t> bytes(copies.size());
+    std::ranges::transform(copies, to.begin(), &ByteCopy::to);
+    std::ranges::transform(copies, from.begin(), &ByteCopy::from);
+    std::ranges::transform(copies, bytes.begin(), &ByteCopy::bytes);
+    cudaMemcpyAttributes attributes{};
+    attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+    attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+    std::size_t first_copy = 0;
+    check(cudaMemcpyBatchAsync(to.data(), from.data(), bytes.data(), copies.size(), &attributes,
+                               &first_copy, 1, stream_.get()),
+          "enqueuing a batch of copies");
+    return true;
+#else
+    return false;
+#endif
+  }
+
+  Stream stream_;
+  int multiprocessors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> make_queue(Stream stream, int device_multiprocessors) {
+  CUgreenCtx green = nullptr;
+  check(driver().stream_green_context(stream.get(), &green), "inspecting a stream");
+  int multiprocessors = device_multiprocessors;
+  if (green != nullptr) {
+    CUdevResource resource{};
+    check(driver().green_context_resource(green, &resource, CU_DEV_RESOURCE_TYPE_SM),
+          "counting a stream's multiprocessors");
+    multiprocessors = static_cast<int>(resource.sm.smCount);
+  }
+  return std::make_unique<CudaQueue>(std::move(stream), multiprocessors);
+}
+
+std::unique_ptr<Event> make_event() { return std::make_unique<CudaEvent>(); }
+
+}  // namespace seqweave::device::cuda

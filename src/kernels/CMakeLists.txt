@@ -1,0 +1,6 @@
+seqweave_layer(kernels SOURCES attention.cpp USES seqweave_device)
+add_subdirectory(cpu)
+if(SEQWEAVE_CUDA)
+  add_subdirectory(sm80)
+  add_subdirectory(sm90)
+endif()

@@ -1,0 +1,1 @@
+target_sources(seqweave_kernels PRIVATE attention.cpp)

@@ -1,0 +1,16 @@
+add_executable(kernel_tests
+  attention_kernel_test.cpp
+  kernel_support/comparison.cpp
+  kernel_support/fixture.cpp
+  kernel_support/image.cpp
+  kernel_support/reference.cpp
+  kernel_support/scenario.cpp)
+target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)
+seqweave_warnings(kernel_tests)
+# The reference is most of the suite's arithmetic, and takes minutes when it is instrumented.
+set_source_files_properties(kernel_support/reference.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+add_test(NAME kernel_tests COMMAND kernel_tests --gtest_brief=1)
+
+include(engine_tests.cmake OPTIONAL)

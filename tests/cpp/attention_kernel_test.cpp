@@ -1,0 +1,362 @@
+// The contract of kernels/attention.hpp, checked for every kernel. Names end in the kernel, type
+// and head size, so --gtest_filter='*sm90*' picks a kernel. '*Small*' suits compute-sanitizer.
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+#include "kernel_support/fixture.hpp"
+
+namespace seqweave::kernels::test {
+namespace {
+
+using Flags = std::vector<std::uint8_t>;
+
+/// Lengths on both sides of every tile size.
+constexpr std::array kRunLengths = {1, 63, 64, 65, 128, 129, 384, 1000};
+
+/// `rows` flags, of which those from `first` to `end` are valid.
+Flags valid_between(int rows, int first, int end) {
+  Flags flags(rows, 0);
+  std::fill(flags.begin() + first, flags.begin() + end, 1);
+  return flags;
+}
+
+Flags random_flags(int rows, double valid_share) {
+  std::minstd_rand random(rows);
+  std::bernoulli_distribution is_valid(valid_share);
+  Flags flags(rows);
+  std::ranges::generate(flags, [&] { return is_valid(random); });
+  return flags;
+}
+
+/// A different random mask for each of two heads, with a ragged last block. Neighbouring blocks
+/// stay separate runs in one head and are joined in the other.
+void add_block_mask(Scenario& scenario, int query_block, int key_block) {
+  constexpr int kTokens = 1000;
+  std::minstd_rand random(query_block + key_block);
+  std::bernoulli_distribution is_kept(0.3);
+  const KeyRun keys = scenario.place_keys(kTokens);
+  for (int head = 0; head < 2; ++head) {
+    const QueryRun queries = scenario.place_queries(kTokens, {.head = head});
+    for (int row = 0; row < kTokens; row += query_block) {
+      std::vector<KeyRun> list;
+      bool joins = false;
+      for (int column = 0; column < kTokens; column += key_block) {
+        const KeyRun block = slice(keys, column, std::min(key_block, kTokens - column));
+        const bool kept = is_kept(random);
+        if (kept && joins) {
+          list.back().rows += block.rows;
+        } else if (kept) {
+          list.push_back(block);
+        }
+        joins = kept && head == 1;
+      }
+      scenario.attend(slice(queries, row, std::min(query_block, kTokens - row)), list);
+    }
+  }
+}
+
+/// Runs with 0 to 4000 keys, in no order, so that each processor gets several of all kinds.
+void add_unequal_runs(Scenario& scenario, int runs) {
+  constexpr int kKeys = 4000;
+  std::minstd_rand random(runs);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  const KeyRun keys = scenario.place_keys(kKeys);
+  const KeyRun text = scenario.place_flagged_keys(valid_between(40, 0, 11), kPackedSet);
+  for (int index = 0; index < runs; ++index) {
+    const int rows = index % 16 == 0 ? 60 + below(140) : 1 + below(12);
+    std::vector<KeyRun> list;
+    if (index % 200 == 96) {
+      list.push_back(keys);
+    } else if (index % 11 != 0) {
+      list.push_back(slice(keys, below(kKeys - 300), 1 + below(300)));
+    }
+    if (index % 3 == 0) {
+      list.push_back(text);
+    }
+    scenario.attend(scenario.place_queries(rows, {.head = index % 2}), list);
+  }
+}
+
+/// Two launches that use every feature of the interface once.
+void add_every_feature(Scenario& scenario) {
+  const KeyRun strided = scenario.place_keys(129);
+  const KeyRun flagged = scenario.place_flagged_keys(random_flags(70, 0.5), kPackedSet);
+  const KeyRun flat = scenario.place_keys(65, kFlatSet);
+  const QueryRun continued = scenario.place_queries(70, {1, 1, kFlatSet, kPackedSet});
+  const std::int64_t state = scenario.place_state(continued.rows);
+  scenario.attend(scenario.place_queries(130), {strided, flagged, flat});
+  scenario.attend(scenario.place_queries(3, {.head = 1}), {});
+  scenario.attend(continued, {flagged, strided}, kNone, state);
+  scenario.start_next_launch();
+  scenario.attend(continued, {flat}, state, kNone);
+  scenario.attend(scenario.place_queries(9, {1, 0, kPackedSet, kFlatSet}), {flagged});
+}
+
+/// Long runs that finish at once, and the same through a state.
+void add_direct_and_continued_runs(Scenario& scenario) {
+  const KeyRun first = scenario.place_keys(300);
+  const KeyRun second = scenario.place_flagged_keys(random_flags(200, 0.7), kFlatSet);
+  const QueryRun continued = scenario.place_queries(200);
+  const std::int64_t state = scenario.place_state(continued.rows);
+  scenario.attend(scenario.place_queries(200), {first, second});
+  scenario.attend(continued, {first}, kNone, state);
+  scenario.start_next_launch();
+  scenario.attend(continued, {second}, state, kNone);
+}
+
+class Attention : public KernelFixture {};
+
+TEST_P(Attention, SmallDense) {
+  Scenario scenario = make_scenario();
+  scenario.attend(scenario.place_queries(128), {scenario.place_keys(256)});
+  check(scenario);
+}
+
+TEST_P(Attention, SmallRagged) {
+  Scenario scenario = make_scenario();
+  const std::vector keys = {scenario.place_keys(65), scenario.place_keys(1),
+                            scenario.place_keys(129)};
+  scenario.attend(scenario.place_queries(129), keys);
+  scenario.attend(scenario.place_queries(5), keys);
+  check(scenario);
+}
+
+TEST_P(Attention, SmallWithEveryFeature) {
+  Scenario scenario = make_scenario();
+  add_every_feature(scenario);
+  check(scenario);
+}
+
+TEST_P(Attention, SmallWithNoKeysAtAll) {
+  Scenario scenario = make_scenario();
+  scenario.attend(scenario.place_queries(129), {});
+  scenario.attend(scenario.place_queries(1, {.output_set = kFlatSet}), {});
+  check(scenario);
+}
+
+TEST_P(Attention, LaunchWithNoRunsWritesNothing) {
+  Scenario scenario = make_scenario();
+  scenario.start_next_launch();
+  scenario.attend(scenario.place_queries(40), {scenario.place_keys(40)});
+  check(scenario);
+}
+
+TEST_P(Attention, DenseRunsOfEveryLength) {
+  Scenario scenario = make_scenario();
+  for (const int rows : kRunLengths) {
+    scenario.attend(scenario.place_queries(rows), {scenario.place_keys(rows)});
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, SparseListsOfEveryLength) {
+  Scenario scenario = make_scenario();
+  std::vector<KeyRun> keys(kRunLengths.size());
+  std::ranges::transform(kRunLengths, keys.begin(),
+                         [&](int rows) { return scenario.place_keys(rows); });
+  for (const int rows : kRunLengths) {
+    scenario.attend(scenario.place_queries(rows), {keys[3], keys[0], keys[5], keys[1]});
+  }
+  // Each length comes first, last and in between.
+  for (std::size_t turn = 0; turn < keys.size(); ++turn) {
+    std::ranges::rotate(keys, keys.begin() + 1);
+    scenario.attend(scenario.place_queries(17), keys);
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, ManyKeyRunsOfAFewRows) {
+  Scenario scenario = make_scenario();
+  std::vector<KeyRun> keys(300);
+  for (int index = 0; index < std::ssize(keys); ++index) {
+    keys[index] = scenario.place_keys(1 + index % 3, index % kTensorSets);
+  }
+  scenario.attend(scenario.place_queries(70), keys);
+  check(scenario);
+}
+
+TEST_P(Attention, BlocksOf128By128) {
+  Scenario scenario = make_scenario();
+  add_block_mask(scenario, 128, 128);
+  check(scenario);
+}
+
+TEST_P(Attention, BlocksOf64By64) {
+  Scenario scenario = make_scenario();
+  add_block_mask(scenario, 64, 64);
+  check(scenario);
+}
+
+TEST_P(Attention, BlocksOf64By128) {
+  Scenario scenario = make_scenario();
+  add_block_mask(scenario, 64, 128);
+  check(scenario);
+}
+
+TEST_P(Attention, MoreTilesThanProcessorsWithUnequalRows) {
+  Scenario scenario = make_scenario();
+  add_unequal_runs(scenario, 600);
+  check(scenario);
+}
+
+TEST_P(Attention, AnEighthOfTheDevice) {
+  Scenario scenario = make_scenario();
+  add_unequal_runs(scenario, 120);
+  check(scenario, {.index = 0, .count = 8});
+}
+
+TEST_P(Attention, EveryPairingOfTensorSetsInEveryBatchAndHead) {
+  Scenario scenario = make_scenario();
+  std::vector keys = {scenario.place_keys(130, kStridedSet), scenario.place_keys(64, kPackedSet),
+                      scenario.place_keys(77, kFlatSet)};
+  for (int batch = 0; batch < 3; ++batch) {
+    for (int head = 0; head < 4; ++head) {
+      const QueryPlace place{batch, head, head % kTensorSets, batch};
+      scenario.attend(scenario.place_queries(40 + 33 * head, place), keys);
+      std::ranges::rotate(keys, keys.begin() + 1);
+    }
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, LseIsWrittenOnlyWhereWanted) {
+  Scenario scenario = make_scenario();
+  const KeyRun keys = scenario.place_keys(100);
+  for (const int output_set : {kStridedSet, kPackedSet}) {
+    QueryRun unwanted = scenario.place_queries(70, {.output_set = output_set});
+    unwanted.lse_row = kNone;
+    scenario.attend(unwanted, {keys});
+  }
+  scenario.attend(scenario.place_queries(70), {keys});
+  check(scenario);
+}
+
+TEST_P(Attention, StatesStartContinueAndFinish) {
+  Scenario scenario = make_scenario();
+  const std::array keys = {scenario.place_keys(129), scenario.place_keys(64, kFlatSet),
+                           scenario.place_keys(200, kPackedSet)};
+  struct Chain {
+    QueryRun queries;
+    std::int64_t first_state;
+    std::int64_t second_state;
+  };
+  std::vector<Chain> chains;
+  for (const int rows : {1, 65, 128, 200}) {
+    for (const bool in_place : {false, true}) {
+      const std::int64_t state = scenario.place_state(rows);
+      chains.push_back({scenario.place_queries(rows, {.batch = rows % 2, .head = in_place ? 1 : 0}),
+                        state, in_place ? state : scenario.place_state(rows)});
+    }
+  }
+  for (const Chain& chain : chains) {
+    scenario.attend(chain.queries, {keys[0]}, kNone, chain.first_state);
+  }
+  scenario.start_next_launch();
+  for (const Chain& chain : chains) {
+    scenario.attend(chain.queries, {keys[1]}, chain.first_state, chain.second_state);
+  }
+  scenario.start_next_launch();
+  for (const Chain& chain : chains) {
+    scenario.attend(chain.queries, {keys[2]}, chain.second_state, kNone);
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, AStateIsFinishedInOtherRunsThanStartedIt) {
+  Scenario scenario = make_scenario();
+  const QueryRun queries = scenario.place_queries(200);
+  const std::int64_t state = scenario.place_state(queries.rows);
+  scenario.attend(queries, {scenario.place_keys(90)}, kNone, state);
+  scenario.start_next_launch();
+  constexpr std::int64_t kCut = 77;
+  scenario.attend(slice(queries, 0, kCut), {scenario.place_keys(30)}, state, kNone);
+  scenario.attend(slice(queries, kCut, queries.rows - kCut), {scenario.place_keys(140)},
+                  state + kCut * scenario.state_row_floats(), kNone);
+  check(scenario);
+}
+
+TEST_P(Attention, EmptyPartialResultsInEveryOrder) {
+  constexpr int kSteps = 3;
+  constexpr int kOrders = 27;
+  Scenario scenario = make_scenario();
+  std::vector<QueryRun> queries(kOrders);
+  std::vector<std::int64_t> states(kOrders);
+  std::ranges::generate(queries, [&] { return scenario.place_queries(20); });
+  std::ranges::generate(states, [&] { return scenario.place_state(20); });
+  // A digit of the order in base 3 says what a step sees: no list, no valid key, or some keys.
+  for (int step = 0, digit = 1; step < kSteps; ++step, digit *= 3) {
+    if (step > 0) {
+      scenario.start_next_launch();
+    }
+    const std::array<std::vector<KeyRun>, 3> lists = {
+        {{}, {scenario.place_flagged_keys(Flags(70, 0))}, {scenario.place_keys(70)}}};
+    for (int order = 0; order < kOrders; ++order) {
+      scenario.attend(queries[order], lists[order / digit % 3], step == 0 ? kNone : states[order],
+                      step == kSteps - 1 ? kNone : states[order]);
+    }
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, InvalidKeysHaveNoEffect) {
+  Scenario scenario = make_scenario();
+  const KeyRun plain = scenario.place_keys(100);
+  int index = 0;
+  for (const Flags& flags :
+       {random_flags(300, 0.5), random_flags(257, 0.03), random_flags(256, 0.98), Flags(129, 1),
+        valid_between(256, 0, 11), valid_between(400, 399, 400), valid_between(600, 270, 330),
+        Flags(1, 0), Flags(300, 0)}) {
+    const KeyRun flagged = scenario.place_flagged_keys(flags, index % kTensorSets);
+    const QueryPlace place{.batch = index % 2};
+    scenario.attend(scenario.place_queries(index % 2 == 0 ? 130 : 64, place), {flagged});
+    scenario.attend(scenario.place_queries(20, place), {flagged, plain});
+    scenario.attend(scenario.place_queries(20, place), {plain, flagged});
+    ++index;
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, ScoresInTheHundreds) {
+  Scenario scenario = make_scenario();
+  scenario.query_deviation = 10.0F;
+  scenario.key_deviation = 10.0F;
+  add_direct_and_continued_runs(scenario);
+  // With so few keys, all the scores of some rows are far below zero.
+  scenario.attend(scenario.place_queries(200), {scenario.place_keys(2)});
+  check(scenario);
+}
+
+TEST_P(Attention, ProductsAndSumsBeyondTheRangeOfFloat16) {
+  Scenario scenario = make_scenario();
+  scenario.query_deviation = 20000.0F;
+  scenario.key_deviation = 20000.0F;
+  scenario.value_deviation = 30000.0F;
+  scenario.scale /= scenario.query_deviation * scenario.key_deviation;
+  add_direct_and_continued_runs(scenario);
+  check(scenario);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Attention, testing::ValuesIn(configurations({128, 64})),
+                         testing::PrintToStringParamName());
+
+class OtherHeadSizes : public KernelFixture {};
+
+TEST_P(OtherHeadSizes, SmallWithEveryFeature) {
+  Scenario scenario = make_scenario();
+  add_every_feature(scenario);
+  check(scenario);
+}
+
+TEST_P(OtherHeadSizes, LongRuns) {
+  Scenario scenario = make_scenario();
+  add_direct_and_continued_runs(scenario);
+  check(scenario);
+}
+
+INSTANTIATE_TEST_SUITE_P(, OtherHeadSizes, testing::ValuesIn(configurations({8, 32, 72, 80, 96})),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace seqweave::kernels::test

@@ -1,0 +1,87 @@
+"""Runs clang-tidy on C++ and CUDA files, named relative to the repository root.
+
+A header is checked through the sources that include it, or alone if no source is named.
+"""
+
+import itertools
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build/lint"
+CUDA_DIRECTORIES = {"cuda", "gpu", "sm80", "sm90"}
+
+
+def configure() -> list[dict[str, str]]:
+    """Returns the compile commands of a build that has everything in it."""
+    options = [
+        "-DSEQWEAVE_TESTS=ON",
+        "-DSEQWEAVE_PYTHON=ON",
+        f"-DPython_EXECUTABLE={sys.executable}",
+    ]
+    # Response files would hide nvcc's include paths, and CMake's Ninja generator uses none.
+    command = ["cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", *options]
+    if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode != 0:
+        sys.exit(f"CMake could not configure {BUILD}")
+    return json.loads((BUILD / "compile_commands.json").read_text())
+
+
+def find_cuda_toolkit() -> Path | None:
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    match = re.search(r"^CMAKE_CUDA_COMPILER:\w+=(.+)$", cache, re.MULTILINE)
+    return Path(match[1]).resolve().parent.parent if match else None
+
+
+def clang_command(entry: dict[str, str], toolkit: Path | None) -> dict[str, object]:
+    """Rewrites an nvcc command as one that parses the file for the host, device code included."""
+    words = shlex.split(entry["command"])
+    if entry["file"].endswith(".cu"):
+        kept = [
+            word.replace("-isystem=", "-isystem")
+            for previous, word in itertools.pairwise(words)
+            if word.startswith(("-I", "-D", "-isystem")) or previous == "-isystem"
+        ]
+        cuda = ["-xcuda", "--cuda-host-only", f"--cuda-path={toolkit}", "-nocudalib"]
+        words = ["clang++", "-std=c++20", *cuda, *kept, "-c", entry["file"]]
+    return {"directory": entry["directory"], "file": entry["file"], "arguments": words}
+
+
+def needs_cuda(file: Path) -> bool:
+    return file.suffix in {".cu", ".cuh"} or not CUDA_DIRECTORIES.isdisjoint(file.parts)
+
+
+def tidy(file: Path, database: str) -> bool:
+    command = [ROOT / ".venv/bin/clang-tidy", "--quiet", "-p", database, ROOT / file]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    named = [Path(name) for name in sys.argv[1:]]
+    files = [file for file in named if file.suffix in {".cpp", ".cu"}] or named
+    entries = configure()
+    toolkit = find_cuda_toolkit()
+    if toolkit is None:
+        print("nvcc not found: clang-tidy skips the files that need CUDA")
+        files = [file for file in files if not needs_cuda(file)]
+
+    with tempfile.TemporaryDirectory() as database:
+        commands = [clang_command(entry, toolkit) for entry in entries]
+        Path(database, "compile_commands.json").write_text(json.dumps(commands))
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            passed = list(pool.map(lambda file: tidy(file, database), files))
+    print(f"{sum(passed)} of {len(passed)} files pass")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,5 +1,6 @@
 add_executable(kernel_tests
   attention_kernel_test.cpp
+  cpu_attention_test.cpp
   kernel_support/comparison.cpp
   kernel_support/fixture.cpp
   kernel_support/image.cpp

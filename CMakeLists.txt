@@ -11,6 +11,8 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src/base)
+add_subdirectory(src/problem)
+add_subdirectory(src/plan)
 add_subdirectory(src/device)
 add_subdirectory(src/kernels)
 

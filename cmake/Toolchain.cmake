@@ -35,7 +35,11 @@ if(SEQWEAVE_CUDA)
     message(FATAL_ERROR "CUDA ${CUDAToolkit_VERSION} found; seqweave needs 12.8 or later. "
                         "Set SEQWEAVE_CUDA=OFF to build for the CPU only.")
   endif()
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>")
+  set(CMAKE_CUDA_STANDARD 20)
+  # CMake before 3.25.2 does not know this flag.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 endif()
 
 set(SEQWEAVE_WARNINGS -Wall -Wextra -Wshadow -Wno-missing-field-initializers)

@@ -23,7 +23,7 @@ struct ByteCopy {
   std::size_t bytes;
 };
 
-/// A counter in host memory, by the address that `Context::pin` gave it, and a value of it.
+/// A counter in pinned host memory, and a value of it.
 struct FlagValue {
   std::uint64_t* flag;
   std::uint64_t value;
@@ -79,9 +79,8 @@ class Context {
   virtual Memory allocate(std::size_t bytes) = 0;
   /// A copy of a table on the device, ready on return. Waits for no other work.
   virtual Memory upload(std::span<const std::byte> table) = 0;
-  /// Lets every device's queues use page-aligned host memory, until the result is destroyed.
-  /// The result is the address to use in flags.
-  virtual Memory pin(std::span<std::byte> host) = 0;
+  /// Lets every device's queues use page-aligned host memory while the guard lives.
+  [[nodiscard]] virtual Guard pin(std::span<std::byte> host) = 0;
 
   /// A new queue, confined to this context's share.
   virtual std::unique_ptr<Queue> make_queue() = 0;

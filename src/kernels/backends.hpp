@@ -1,11 +1,15 @@
 #pragma once
 
 #include "kernels/attention.hpp"
+#include "kernels/rows.hpp"
 
 namespace seqweave::kernels {
 
 std::unique_ptr<AttentionKernel> make_cpu_attention();
 std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& context);
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context);
+
+std::unique_ptr<RowKernels> make_cpu_row_kernels();
+std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

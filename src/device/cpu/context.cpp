@@ -81,9 +81,7 @@ class CpuContext final : public Context {
     return copy;
   }
 
-  Memory pin(std::span<std::byte> host) override {
-    return {host.data(), [](std::byte* /*unowned*/) {}};
-  }
+  Guard pin(std::span<std::byte> /*host*/) override { return nullptr; }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(threads_); }
 

@@ -76,14 +76,17 @@ class CudaContext final : public Context {
     return memory;
   }
 
-  Memory pin(std::span<std::byte> host) override {
+  Guard pin(std::span<std::byte> host) override {
     check(cudaHostRegister(host.data(), host.size(),
                            cudaHostRegisterPortable | cudaHostRegisterMapped),
           fmt::format("pinning {} bytes of host memory", host.size()).c_str());
-    const Memory registration(host.data(), cudaHostUnregister);
+    Guard registration(host.data(), cudaHostUnregister);
     void* mapped = nullptr;
     check(cudaHostGetDevicePointer(&mapped, host.data(), 0), "mapping host memory");
-    return {registration, static_cast<std::byte*>(mapped)};
+    if (mapped != host.data()) {
+      fail<DeviceError>("{} cannot use pinned memory by its host address", properties_.name);
+    }
+    return registration;
   }
 
   std::unique_ptr<Queue> make_queue() override {

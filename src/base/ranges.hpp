@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace seqweave {
+
+/// The half-open interval [begin, end). `Unit` keeps logical and physical positions apart.
+template <class Unit>
+struct Range {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  std::int64_t size() const { return end - begin; }
+  bool empty() const { return end <= begin; }
+  Range overlap(Range other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
+  bool operator==(const Range&) const = default;
+};
+
+/// Logical: positions in the whole sequence, in the mask's order, with the text last.
+using TokenRange = Range<struct TokenUnit>;
+/// Physical: bytes of one memory.
+using ByteRange = Range<struct ByteUnit>;
+
+/// Calls `visit(overlap, index in second)` for each overlap of two sorted lists of disjoint ranges.
+template <class Interval, class Visit>
+void for_each_overlap(std::span<const Interval> first, std::span<const Interval> second,
+                      const Visit& visit) {
+  auto left = first.begin();
+  auto right = second.begin();
+  const auto skip_to = [](auto from, auto end, std::int64_t position) {
+    return std::partition_point(from, end, [=](Interval range) { return range.end <= position; });
+  };
+  while (left != first.end() && right != second.end()) {
+    if (left->end <= right->begin) {
+      left = skip_to(left, first.end(), right->begin);
+    } else if (right->end <= left->begin) {
+      right = skip_to(right, second.end(), left->begin);
+    } else {
+      visit(left->overlap(*right), right - second.begin());
+      ++(left->end <= right->end ? left : right);
+    }
+  }
+}
+
+/// A set of positions, held as sorted ranges that neither overlap nor touch.
+template <class Interval>
+class RangeSet {
+ public:
+  RangeSet() = default;
+  explicit RangeSet(Interval range) { append(range); }
+
+  /// The union of ranges in any order.
+  explicit RangeSet(std::vector<Interval> ranges) {
+    std::ranges::sort(ranges, {}, &Interval::begin);
+    for (const Interval range : ranges) {
+      append(range);
+    }
+  }
+
+  /// `range` must not begin before the last range does.
+  void append(Interval range) {
+    if (range.empty()) {
+      return;
+    }
+    if (!ranges_.empty() && range.begin <= ranges_.back().end) {
+      ranges_.back().end = std::max(ranges_.back().end, range.end);
+    } else {
+      ranges_.push_back(range);
+    }
+  }
+
+  RangeSet united(const RangeSet& other) const {
+    std::vector<Interval> both(ranges_.size() + other.ranges_.size());
+    std::ranges::merge(ranges_, other.ranges_, both.begin(), {}, &Interval::begin,
+                       &Interval::begin);
+    RangeSet result;
+    for (const Interval range : both) {
+      result.append(range);
+    }
+    return result;
+  }
+
+  RangeSet intersected(const RangeSet& other) const {
+    RangeSet result;
+    for_each_overlap(ranges(), other.ranges(), [&](Interval both, auto) { result.append(both); });
+    return result;
+  }
+
+  std::int64_t size() const {
+    std::int64_t total = 0;
+    for (const Interval range : ranges_) {
+      total += range.size();
+    }
+    return total;
+  }
+
+  bool empty() const { return ranges_.empty(); }
+  std::span<const Interval> ranges() const { return ranges_; }
+  bool operator==(const RangeSet&) const = default;
+
+ private:
+  std::vector<Interval> ranges_;
+};
+
+using TokenSet = RangeSet<TokenRange>;
+
+}  // namespace seqweave

@@ -1,0 +1,17 @@
+// Stands in for the GPU kernels in a build without CUDA, where no CUDA context can be opened.
+
+#include "base/fail.hpp"
+#include "kernels/backends.hpp"
+
+namespace seqweave::kernels {
+namespace {
+
+[[noreturn]] void absent() { fail<DeviceError>("seqweave was built without CUDA"); }
+
+}  // namespace
+
+std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& /*context*/) { absent(); }
+std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& /*context*/) { absent(); }
+std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& /*context*/) { absent(); }
+
+}  // namespace seqweave::kernels

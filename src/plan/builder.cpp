@@ -1,0 +1,132 @@
+#include "plan/builder.hpp"
+
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+
+namespace seqweave::plan {
+namespace {
+
+/// The caller's tensors are either only read or written once, so they order nothing.
+void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
+  if (address && !is_tensor(address.space())) {
+    ranges.push_back(address.span(bytes));
+  }
+}
+
+}  // namespace
+
+Builder::Builder(const Shape& shape, int ranks)
+    : plan_{.shape = shape, .footprints = std::vector<Footprint>(ranks), .operations = {}},
+      granule_bytes_(std::lcm(row_bytes(shape, RowKind::Elements), 256)),
+      awaited_(static_cast<std::size_t>(ranks) * kLanes) {}
+
+Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
+  if (bytes == 0) {
+    return {};
+  }
+  bytes = round_up(bytes, granule_bytes_);
+  // The first gap that fits. The buffers of the next memory are too far away to end a gap.
+  Address start(rank, space, 0);
+  for (auto live = live_bytes_.lower_bound(start);
+       live != live_bytes_.end() && live->first - start < bytes; ++live) {
+    start = live->first + live->second;
+  }
+  live_bytes_.emplace(start, bytes);
+  Footprint& footprint = plan_.footprints[rank];
+  std::int64_t& peak = space == Space::Arena ? footprint.arena_bytes : footprint.staging_bytes;
+  peak = std::max(peak, start.offset_bytes() + bytes);
+  return start;
+}
+
+void Builder::release(Address buffer) { live_bytes_.erase(buffer); }
+
+void Builder::add(int rank, Lane lane, Copy copy) {
+  std::vector<ByteRange> reads;
+  std::vector<ByteRange> writes;
+  for (const CopyRun& run : copy.runs) {
+    note(reads, run.from, bytes(run.rows, run.kind));
+    note(writes, run.to, bytes(run.rows, run.kind));
+  }
+  if (!copy.runs.empty()) {
+    append({rank, lane, std::move(copy), {}}, std::move(reads), std::move(writes));
+  }
+}
+
+void Builder::add(int rank, Merge merge) {
+  std::vector<ByteRange> reads;
+  std::vector<ByteRange> writes;
+  for (const MergeRun& run : merge.runs) {
+    note(reads, run.states, bytes(run.parts * run.rows, RowKind::State));
+    note(writes, run.output, bytes(run.rows));
+    note(writes, run.lse, bytes(run.rows, RowKind::Lse));
+  }
+  if (!merge.runs.empty()) {
+    append({rank, Lane::Compute, std::move(merge), {}}, std::move(reads), std::move(writes));
+  }
+}
+
+void Builder::add(int rank, Attend attend, std::vector<ByteRange> keys_read) {
+  std::vector<ByteRange> writes;
+  for (const QueryRun& run : attend.queries) {
+    note(keys_read, run.query, bytes(run.rows));
+    note(keys_read, run.state_in, bytes(run.rows, RowKind::State));
+    note(writes, run.state_out, bytes(run.rows, RowKind::State));
+    note(writes, run.output, bytes(run.rows));
+    note(writes, run.lse, bytes(run.rows, RowKind::Lse));
+  }
+  if (!attend.queries.empty()) {
+    append({rank, Lane::Compute, std::move(attend), {}}, std::move(keys_read), std::move(writes));
+  }
+}
+
+int Builder::lane_of(std::int32_t operation) const {
+  const Operation& found = plan_.operations[operation];
+  return found.rank * kLanes + static_cast<int>(found.lane);
+}
+
+void Builder::append(Operation operation, std::vector<ByteRange> reads,
+                     std::vector<ByteRange> writes) {
+  const auto self = static_cast<std::int32_t>(plan_.operations.size());
+  plan_.operations.push_back(std::move(operation));
+  const int own_lane = lane_of(self);
+
+  std::map<int, std::int32_t> latest;
+  const auto depend_on = [&](std::int32_t earlier) {
+    if (earlier >= 0 && lane_of(earlier) != own_lane) {
+      std::int32_t& known = latest.try_emplace(lane_of(earlier), earlier).first->second;
+      known = std::max(known, earlier);
+    }
+  };
+  const RangeSet<ByteRange> read_set(std::move(reads));
+  for (const ByteRange range : read_set.ranges()) {
+    users_.visit(range, [&](ByteRange, Users& users) {
+      depend_on(users.writer);
+      std::erase_if(users.readers, [&](auto reader) { return lane_of(reader) == own_lane; });
+      users.readers.push_back(self);
+    });
+  }
+  const RangeSet<ByteRange> write_set(std::move(writes));
+  for (const ByteRange range : write_set.ranges()) {
+    users_.visit(range, [&](ByteRange, const Users& users) {
+      // Each reader already waited for the writer.
+      if (users.readers.empty()) {
+        depend_on(users.writer);
+      }
+      std::ranges::for_each(users.readers, depend_on);
+    });
+    users_.assign(range, {.writer = self, .readers = {}});
+  }
+
+  for (const auto& [lane, earlier] : latest) {
+    std::int32_t& awaited = awaited_[own_lane].try_emplace(lane, -1).first->second;
+    if (earlier > awaited) {
+      awaited = earlier;
+      plan_.operations.back().after.push_back(earlier);
+    }
+  }
+}
+
+Plan Builder::finish() && { return std::move(plan_); }
+
+}  // namespace seqweave::plan

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "base/byte_map.hpp"
+#include "plan/plan.hpp"
+
+namespace seqweave::plan {
+
+/// Writes a plan as if it were one sequential program. It places buffers, reuses their memory,
+/// and derives each operation's dependencies from the bytes that it reads and writes.
+class Builder {
+ public:
+  Builder(const Shape& shape, int ranks);
+
+  const Shape& shape() const { return plan_.shape; }
+  std::int64_t bytes(std::int64_t rows, RowKind kind = RowKind::Elements) const {
+    return rows * row_bytes(plan_.shape, kind);
+  }
+
+  /// A buffer in an arena or in staging memory, aligned to 256 bytes and to whole element rows.
+  Address allocate(int rank, Space space, std::int64_t bytes);
+
+  /// Later buffers may take its memory; what writes them then waits for this one's users.
+  void release(Address buffer);
+
+  /// An action without runs is dropped.
+  void add(int rank, Lane lane, Copy copy);
+  void add(int rank, Merge merge);
+  /// `keys_read` covers the keys, values and flags: far fewer ranges than there are key runs.
+  void add(int rank, Attend attend, std::vector<ByteRange> keys_read);
+
+  Plan finish() &&;
+
+ private:
+  struct Users {
+    std::int32_t writer = -1;
+    std::vector<std::int32_t> readers;  ///< Since that write; the latest of each lane.
+  };
+
+  void append(Operation operation, std::vector<ByteRange> reads, std::vector<ByteRange> writes);
+  int lane_of(std::int32_t operation) const;
+
+  Plan plan_;
+  std::int64_t granule_bytes_;
+  std::map<Address, std::int64_t> live_bytes_;
+  ByteMap<Users> users_;
+  /// For each lane of each rank, the latest operation of each other lane that it has waited for.
+  std::vector<std::map<int, std::int32_t>> awaited_;
+};
+
+}  // namespace seqweave::plan

@@ -1,0 +1,54 @@
+#include "plan/plan.hpp"
+
+#include "base/state_row.hpp"
+
+namespace seqweave::plan {
+
+std::int64_t row_bytes(const Shape& shape, RowKind kind) {
+  constexpr std::int64_t kFloatBytes = sizeof(float);
+  switch (kind) {
+    case RowKind::Elements:
+      return shape.head_dim * element_bytes(shape.type);
+    case RowKind::State:
+      return (shape.head_dim + kStateExtraFloats) * kFloatBytes;
+    case RowKind::Lse:
+      return kFloatBytes;
+    case RowKind::Flag:
+      break;
+  }
+  return 1;
+}
+
+RowKind row_kind(Space tensor) {
+  if (tensor == Space::Valid || tensor == Space::TextValid) {
+    return RowKind::Flag;
+  }
+  return tensor == Space::Lse || tensor == Space::TextLse ? RowKind::Lse : RowKind::Elements;
+}
+
+std::vector<Load> loads(const Plan& plan) {
+  std::vector<Load> result(plan.ranks());
+  for (const Operation& operation : plan.operations) {
+    if (const auto* copy = std::get_if<Copy>(&operation.action)) {
+      for (const CopyRun& run : copy->runs) {
+        if (run.from.rank() != run.to.rank()) {
+          const std::int64_t bytes = run.rows * row_bytes(plan.shape, run.kind);
+          result[run.from.rank()].bytes_sent += bytes;
+          result[run.to.rank()].bytes_received += bytes;
+        }
+      }
+    } else if (const auto* attend = std::get_if<Attend>(&operation.action)) {
+      std::vector<std::int64_t> keys_before = {0};
+      for (const KeyRun& run : attend->keys) {
+        keys_before.push_back(keys_before.back() + run.rows);
+      }
+      for (const QueryRun& run : attend->queries) {
+        result[operation.rank].pairs +=
+            run.rows * (keys_before[run.keys_end] - keys_before[run.keys_begin]);
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace seqweave::plan

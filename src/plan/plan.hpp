@@ -1,0 +1,173 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/ranges.hpp"
+#include "problem/problem.hpp"
+
+namespace seqweave::plan {
+
+/// A memory of one rank. The caller's tensors are addressed as if packed [plane][row], validity
+/// flags as [batch][row], with rows in the order of the rank's tokens.
+enum class Space : std::uint8_t {
+  None,
+  Arena,    ///< On the rank's device.
+  Staging,  ///< On the host.
+  Query,
+  Key,
+  Value,
+  Valid,
+  Output,
+  Lse,
+  TextQuery,
+  TextKey,
+  TextValue,
+  TextValid,
+  TextOutput,
+  TextLse,
+};
+constexpr int kSpaces = static_cast<int>(Space::TextLse) + 1;
+
+constexpr bool is_tensor(Space space) { return space >= Space::Query; }
+constexpr bool is_text(Space space) { return space >= Space::TextQuery; }
+
+/// The text's counterpart of a tensor, if `text`.
+constexpr Space text_if(bool text, Space space) {
+  constexpr int kDistance = static_cast<int>(Space::TextQuery) - static_cast<int>(Space::Query);
+  return text ? static_cast<Space>(static_cast<int>(space) + kDistance) : space;
+}
+
+/// A byte in a memory of a rank. Tables hold millions, so it is packed into one word.
+class Address {
+ public:
+  Address() = default;
+  Address(int rank, Space space, std::int64_t offset_bytes)
+      : bits_(std::int64_t{rank} << kRankShift | static_cast<std::int64_t>(space) << kSpaceShift |
+              offset_bytes) {}
+
+  int rank() const { return static_cast<int>(bits_ >> kRankShift); }
+  Space space() const { return static_cast<Space>((bits_ >> kSpaceShift) & 0xF); }
+  std::int64_t offset_bytes() const { return bits_ & ((std::int64_t{1} << kSpaceShift) - 1); }
+
+  /// The `bytes` from here, as a range in one numbering of all ranks' memories.
+  ByteRange span(std::int64_t bytes) const { return {bits_, bits_ + bytes}; }
+
+  explicit operator bool() const { return bits_ != 0; }
+  /// No address stays no address.
+  Address operator+(std::int64_t bytes) const {
+    Address moved = *this;
+    moved.bits_ += *this ? bytes : 0;
+    return moved;
+  }
+  std::int64_t operator-(Address other) const { return bits_ - other.bits_; }
+  auto operator<=>(const Address&) const = default;
+
+ private:
+  static constexpr int kSpaceShift = 48;
+  static constexpr int kRankShift = 52;
+  static_assert(kSpaces <= 1 << (kRankShift - kSpaceShift));
+
+  std::int64_t bits_ = 0;
+};
+
+/// What a row holds for one token.
+enum class RowKind : std::uint8_t { Elements, State, Lse, Flag };
+
+std::int64_t row_bytes(const Shape& shape, RowKind kind);
+RowKind row_kind(Space tensor);
+
+struct CopyRun {
+  Address from;
+  Address to;
+  std::int64_t rows = 0;
+  RowKind kind = RowKind::Elements;
+};
+
+/// On the compute lane, packs the caller's tensors into the arena or unpacks the arena into them.
+/// On the other lanes, moves rows between arenas and staging memory.
+struct Copy {
+  std::vector<CopyRun> runs;
+};
+
+struct KeyRun {
+  Address key;
+  Address value;
+  Address valid;  ///< In the arena; none if every key is valid.
+  std::int64_t rows = 0;
+};
+
+/// Consecutive queries of one plane, with the same keys. Exactly one of `state_out` and `output`
+/// is set.
+struct QueryRun {
+  int plane = 0;
+  std::int32_t keys_begin = 0;
+  std::int32_t keys_end = 0;
+  std::int64_t rows = 0;
+  Address query;
+  Address state_in;
+  Address state_out;
+  Address output;
+  Address lse;
+};
+
+struct Attend {
+  std::vector<QueryRun> queries;
+  std::vector<KeyRun> keys;
+};
+
+/// Finishes `rows` queries from `parts` partial states, stored one part after another.
+struct MergeRun {
+  Address states;
+  std::int64_t parts = 0;
+  std::int64_t rows = 0;
+  Address output;
+  Address lse;
+};
+
+struct Merge {
+  std::vector<MergeRun> runs;
+};
+
+/// The queues of a rank. Each runs its operations in the plan's order.
+enum class Lane : std::uint8_t { Compute, Send, Receive };
+constexpr int kLanes = 3;
+
+struct Operation {
+  int rank = 0;
+  Lane lane = Lane::Compute;
+  std::variant<Copy, Attend, Merge> action;
+  std::vector<std::int32_t> after;  ///< Earlier operations, of any rank, that must finish first.
+};
+
+struct Footprint {
+  std::int64_t arena_bytes = 0;
+  std::int64_t staging_bytes = 0;
+};
+
+/// Everything that all ranks do in one call, in one order in which dependencies point backwards.
+struct Plan {
+  Shape shape;
+  std::vector<Footprint> footprints;  ///< By rank.
+  std::vector<Operation> operations;
+
+  int ranks() const { return static_cast<int>(footprints.size()); }
+};
+
+/// What a plan asks of one rank.
+struct Load {
+  std::int64_t bytes_sent = 0;  ///< A staged row counts once for each rank that receives it.
+  std::int64_t bytes_received = 0;
+  std::int64_t pairs = 0;  ///< Query-key pairs attended.
+};
+
+std::vector<Load> loads(const Plan& plan);
+
+/// One line an operation and one a run.
+std::string to_text(const Plan& plan);
+std::string to_text(Address address);
+std::uint64_t hash(const Plan& plan);
+
+}  // namespace seqweave::plan

@@ -1,0 +1,3 @@
+seqweave_layer(problem
+  SOURCES mask.cpp placement.cpp problem.cpp sliding_tile.cpp
+  USES seqweave_base)

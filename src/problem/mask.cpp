@@ -1,0 +1,170 @@
+#include <fmt/ranges.h>
+
+#include <unordered_map>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+#include "base/limits.hpp"
+#include "problem/mask_data.hpp"
+
+namespace seqweave {
+
+Pattern Pattern::dense(std::int64_t tokens) {
+  Pattern pattern;
+  pattern.append({0, tokens}, TokenSet(TokenRange{0, tokens}));
+  return pattern;
+}
+
+void Pattern::append(TokenRange queries, TokenSet keys) {
+  if (!bands_.empty() && keys_.back() == keys) {
+    bands_.back().end = queries.end;
+  } else if (!queries.empty()) {
+    bands_.push_back(queries);
+    keys_.push_back(std::move(keys));
+  }
+}
+
+TokenSet Pattern::keys_of(const TokenSet& queries) const {
+  TokenSet all;
+  std::ptrdiff_t previous = -1;
+  for_each_overlap(queries.ranges(), bands(), [&](TokenRange, std::ptrdiff_t band) {
+    if (band != previous) {
+      all = all.united(keys_[band]);
+    }
+    previous = band;
+  });
+  return all;
+}
+
+std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) const {
+  std::int64_t pairs = 0;
+  for_each_overlap(queries.ranges(), bands(), [&](TokenRange rows, std::ptrdiff_t band) {
+    const TokenSet& keys = keys_[band];
+    const std::int64_t excess = keys.empty() ? 0 : keys.ranges().back().end - tokens;
+    pairs += rows.size() * (keys.size() - std::max<std::int64_t>(excess, 0));
+  });
+  return pairs;
+}
+
+std::uint64_t Pattern::hash() const {
+  Hash hash;
+  hash.add(bands_);
+  for (const TokenSet& keys : keys_) {
+    hash.add(keys.ranges());
+  }
+  return hash.value();
+}
+
+BlockAxis BlockAxis::uniform(std::int64_t blocks, std::int64_t block_size) {
+  BlockAxis axis{.edges = {}, .block_size = block_size};
+  for (std::int64_t edge = 0; edge <= blocks; ++edge) {
+    axis.edges.push_back(edge * block_size);
+  }
+  return axis;
+}
+
+void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
+                          std::int64_t tokens) const {
+  if (batch != 1 && batch != tensor_batch) {
+    fail("mask has batch {}; expected 1 or the tensors' {}", batch, tensor_batch);
+  }
+  if (heads != 1 && heads != tensor_heads) {
+    fail("mask has {} heads; expected 1 or the tensors' {}", heads, tensor_heads);
+  }
+  check_fits(tokens);
+}
+
+void MaskData::check_fits(std::int64_t tokens) const {
+  if (query.block_size == 0) {
+    if (tokens != query.edges.back()) {
+      fail("mask is for {} tokens; expected the {} of the whole sequence, without text",
+           query.edges.back(), tokens);
+    }
+    return;
+  }
+  const std::int64_t query_blocks = ceil_div(tokens, query.block_size);
+  const std::int64_t key_blocks = ceil_div(tokens, key.block_size);
+  if (query.blocks() != query_blocks || key.blocks() != key_blocks) {
+    fail("mask has {} x {} blocks of {} x {} tokens; expected {} x {} blocks for the {} tokens of "
+         "the whole sequence, without text",
+         query.blocks(), key.blocks(), query.block_size, key.block_size, query_blocks, key_blocks,
+         tokens);
+  }
+}
+
+BlockMask finish_mask(MaskData data) {
+  Hash hash;
+  hash.add(data.batch).add(data.heads).add(data.query.edges).add(data.key.edges);
+  hash.add(data.query.block_size).add(data.token_order);
+  std::vector<std::uint64_t> hashes;
+  for (const Pattern& pattern : data.patterns) {
+    hashes.push_back(pattern.hash());
+  }
+  std::vector<Pattern> distinct;
+  std::unordered_map<std::uint64_t, std::int32_t> known;
+  for (std::int32_t& index : data.pattern_of) {
+    hash.add(hashes[index]);
+    const auto [entry, added] = known.emplace(hashes[index], distinct.size());
+    if (added) {
+      distinct.push_back(std::move(data.patterns[index]));
+    }
+    index = entry->second;
+  }
+  data.patterns = std::move(distinct);
+  data.hash = hash.value();
+  return BlockMask(std::make_shared<const MaskData>(std::move(data)));
+}
+
+BlockMask BlockMask::from_dense(std::span<const std::uint8_t> keep,
+                                const std::array<std::int64_t, 4>& shape,
+                                std::int64_t query_block_size, std::int64_t key_block_size) {
+  const auto within = [](std::int64_t value) { return value >= 1 && value <= kMaxTokens; };
+  if (!within(query_block_size) || !within(key_block_size)) {
+    fail("block_size is ({}, {}); expected sizes from 1 to {}", query_block_size, key_block_size,
+         kMaxTokens);
+  }
+  if (!std::ranges::all_of(shape, within) || shape[0] * shape[1] > kMaxPlanes) {
+    fail("keep has shape [{}]; expected no empty dimension and at most {} heads in all batches",
+         fmt::join(shape, ", "), kMaxPlanes);
+  }
+  const std::int64_t rows = shape[0] * shape[1] * shape[2];
+  const auto flags = static_cast<std::int64_t>(keep.size());
+  if (flags % rows != 0 || flags / rows != shape[3]) {
+    fail("keep has {} flags; expected as many as its shape [{}]", flags, fmt::join(shape, ", "));
+  }
+  MaskData data{.batch = shape[0],
+                .heads = shape[1],
+                .query = BlockAxis::uniform(shape[2], query_block_size),
+                .key = BlockAxis::uniform(shape[3], key_block_size)};
+  const std::uint8_t* flag = keep.data();
+  for (std::int32_t plane = 0; plane < shape[0] * shape[1]; ++plane) {
+    Pattern& pattern = data.patterns.emplace_back();
+    data.pattern_of.push_back(plane);
+    for (std::int64_t row = 0; row < shape[2]; ++row) {
+      TokenSet keys;
+      for (std::int64_t column = 0; column < shape[3]; ++column, ++flag) {
+        if (*flag != 0) {
+          keys.append(data.key.block(column));
+        }
+      }
+      pattern.append(data.query.block(row), std::move(keys));
+    }
+  }
+  return finish_mask(std::move(data));
+}
+
+double BlockMask::density() const {
+  const std::int64_t queries = data_->query.edges.back();
+  const std::int64_t keys = data_->key.edges.back();
+  double kept = 0;
+  for (const std::int32_t index : data_->pattern_of) {
+    const Pattern& pattern = data_->patterns[index];
+    kept += static_cast<double>(pattern.pairs_of(TokenSet(TokenRange{0, queries}), keys));
+  }
+  return kept / static_cast<double>(queries * keys) / static_cast<double>(data_->pattern_of.size());
+}
+
+std::span<const std::int32_t> BlockMask::token_order() const { return data_->token_order; }
+
+}  // namespace seqweave

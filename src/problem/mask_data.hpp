@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/ranges.hpp"
+#include "seqweave/mask.hpp"
+
+namespace seqweave {
+
+/// One head's mask, as bands: runs of consecutive queries that attend to the same keys. The bands
+/// cover the sequence; the last ranges may reach past its end.
+class Pattern {
+ public:
+  /// Everything attends to everything.
+  static Pattern dense(std::int64_t tokens);
+
+  /// Adds the queries that follow those added so far.
+  void append(TokenRange queries, TokenSet keys);
+
+  std::span<const TokenRange> bands() const { return bands_; }
+  const TokenSet& keys(std::size_t band) const { return keys_[band]; }
+
+  /// The keys that any of `queries` attends to.
+  TokenSet keys_of(const TokenSet& queries) const;
+  /// The query-key pairs kept for `queries`, among the first `tokens` keys.
+  std::int64_t pairs_of(const TokenSet& queries, std::int64_t tokens) const;
+
+  std::uint64_t hash() const;
+
+ private:
+  std::vector<TokenRange> bands_;
+  std::vector<TokenSet> keys_;
+};
+
+/// Where the blocks of one side of a mask begin, and where the last one ends.
+struct BlockAxis {
+  std::vector<std::int64_t> edges;
+  /// The size of every block, of which the last may be cut short; 0 if the edges are exact.
+  std::int64_t block_size = 0;
+
+  static BlockAxis uniform(std::int64_t blocks, std::int64_t block_size);
+  std::int64_t blocks() const { return static_cast<std::int64_t>(edges.size()) - 1; }
+  TokenRange block(std::int64_t index) const { return {edges[index], edges[index + 1]}; }
+};
+
+struct MaskData {
+  std::int64_t batch = 1;  ///< 1 serves every batch; likewise heads.
+  std::int64_t heads = 1;
+  BlockAxis query;
+  BlockAxis key;
+  std::vector<Pattern> patterns;         ///< Distinct.
+  std::vector<std::int32_t> pattern_of;  ///< By batch * heads + head.
+  std::vector<std::int32_t> token_order;
+  std::uint64_t hash = 0;
+
+  /// Throws unless the mask is for tensors of this shape.
+  void check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads, std::int64_t tokens) const;
+  void check_fits(std::int64_t tokens) const;
+};
+
+/// Drops repeated patterns and computes the hash.
+BlockMask finish_mask(MaskData data);
+
+}  // namespace seqweave

@@ -1,0 +1,103 @@
+#include "problem/problem.hpp"
+
+#include "base/fail.hpp"
+#include "base/limits.hpp"
+
+namespace seqweave {
+namespace {
+
+void check_placement(const Placement& placement, std::span<const Holding> holdings) {
+  if (placement.ranks() != std::ssize(holdings)) {
+    fail("placement is for {} ranks; expected the group's {}", placement.ranks(), holdings.size());
+  }
+  for (int rank = 0; rank < placement.ranks(); ++rank) {
+    if (std::ssize(placement.indices(rank)) != holdings[rank].tokens) {
+      fail("placement gives rank {} {} tokens, but its q has {}; expected tensors cut by "
+           "placement.shard",
+           rank, placement.indices(rank).size(), holdings[rank].tokens);
+    }
+  }
+}
+
+/// Walks the sequence in the mask's order and gives each position to the rank that holds it.
+void deal_tokens(std::span<const Holding> holdings, std::span<const std::int32_t> mask_order,
+                 const std::optional<Placement>& placement, std::int64_t tokens,
+                 std::vector<Shard>& shards) {
+  struct Seat {
+    std::int32_t rank;
+    std::int32_t row;
+  };
+  std::vector<Seat> seats(tokens);
+  std::int64_t next = 0;
+  for (std::int32_t rank = 0; rank < std::ssize(holdings); ++rank) {
+    const auto indices = placement ? placement->indices(rank) : std::span<const std::int32_t>();
+    for (std::int32_t row = 0; row < holdings[rank].tokens; ++row, ++next) {
+      seats[placement ? indices[row] : next] = {rank, row};
+    }
+  }
+  for (std::int64_t position = 0; position < tokens; ++position) {
+    const Seat seat = seats[mask_order.empty() ? position : mask_order[position]];
+    shards[seat.rank].tokens.append({position, position + 1});
+    shards[seat.rank].caller_rows.push_back(seat.row);
+  }
+  for (Shard& shard : shards) {
+    if (std::ranges::is_sorted(shard.caller_rows)) {
+      shard.caller_rows = {};
+    }
+  }
+}
+
+}  // namespace
+
+Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
+                 std::optional<BlockMask> mask, const std::optional<Placement>& placement)
+    : shape_(shape), shards_(holdings.size()), mask_(std::move(mask)) {
+  for (const Holding& holding : holdings) {
+    tokens_ += holding.tokens;
+  }
+  if (text().end > kMaxTokens) {
+    fail("the ranks hold {} tokens in all; expected at most {}", text().end, kMaxTokens);
+  }
+  if (placement) {
+    check_placement(*placement, holdings);
+  }
+  if (mask_) {
+    mask_->data().check_fits(shape.batch, shape.heads, tokens_);
+  }
+  dense_ = Pattern::dense(tokens_);
+
+  // Without a mask no order differs from another, so the cheapest is taken.
+  if (mask_ && (placement || !mask_->token_order().empty())) {
+    deal_tokens(holdings, mask_->token_order(), placement, tokens_, shards_);
+  } else {
+    std::int64_t begin = 0;
+    for (int rank = 0; rank < ranks(); ++rank) {
+      shards_[rank].tokens.append({begin, begin + holdings[rank].tokens});
+      begin += holdings[rank].tokens;
+    }
+  }
+  for (int rank = 0; rank < ranks(); ++rank) {
+    shards_[rank].in_place = holdings[rank].addressable && shards_[rank].caller_rows.empty();
+    shards_[rank].padded = holdings[rank].padded;
+  }
+}
+
+int Problem::pattern_index(int plane) const {
+  if (!mask_) {
+    return 0;
+  }
+  const MaskData& mask = mask_->data();
+  const std::int64_t batch = plane / shape_.heads % mask.batch;
+  const std::int64_t head = plane % shape_.heads % mask.heads;
+  return mask.pattern_of[batch * mask.heads + head];
+}
+
+const Pattern& Problem::pattern(int plane) const {
+  return mask_ ? mask_->data().patterns[pattern_index(plane)] : dense_;
+}
+
+std::int64_t Problem::pairs(int plane, const TokenSet& queries) const {
+  return pattern(plane).pairs_of(queries, tokens_) + 2 * queries.size() * shape_.text_tokens;
+}
+
+}  // namespace seqweave

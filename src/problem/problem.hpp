@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "problem/mask_data.hpp"
+#include "seqweave/placement.hpp"
+#include "seqweave/tensor.hpp"
+
+namespace seqweave {
+
+/// What all ranks have in common. A plane is one head of one batch: batch * heads + head.
+struct Shape {
+  std::int64_t batch = 1;
+  std::int64_t heads = 1;
+  std::int64_t head_dim = 0;
+  std::int64_t text_tokens = 0;
+  ElementType type = ElementType::BFloat16;
+  bool text_padded = false;  ///< Whether the text has validity flags.
+  bool wants_lse = false;
+
+  int planes() const { return static_cast<int>(batch * heads); }
+};
+
+/// What one rank brings to a call.
+struct Holding {
+  std::int64_t tokens = 0;
+  bool addressable = true;  ///< Whether the kernels can work on its tensors' strides.
+  bool padded = false;      ///< Whether its keys have validity flags.
+};
+
+/// One rank's tokens. Plans number its rows in the order of `tokens`.
+struct Shard {
+  TokenSet tokens;
+  /// The row of the caller's tensors for each row of the plan. Empty if they are the same.
+  std::vector<std::int32_t> caller_rows;
+  bool in_place = true;  ///< Whether attention may read and write the caller's tensors directly.
+  bool padded = false;
+};
+
+/// One attention call, as a whole and in logical positions. The same on every rank.
+class Problem {
+ public:
+  /// Throws if the mask or the placement does not fit. Without a placement the ranks hold
+  /// consecutive runs of the model's order.
+  Problem(const Shape& shape, std::span<const Holding> holdings, std::optional<BlockMask> mask,
+          const std::optional<Placement>& placement);
+
+  const Shape& shape() const { return shape_; }
+  int ranks() const { return static_cast<int>(shards_.size()); }
+  const Shard& shard(int rank) const { return shards_[rank]; }
+
+  /// Without the text, which follows these positions.
+  std::int64_t tokens() const { return tokens_; }
+  TokenRange text() const { return {tokens_, tokens_ + shape_.text_tokens}; }
+
+  /// Planes with equal masks have the same index.
+  int pattern_index(int plane) const;
+  const Pattern& pattern(int plane) const;
+
+  /// The query-key pairs of a plane that the mask keeps, plus those with text, for `queries`.
+  /// Pairs of text queries count where their key is; text against text is left out.
+  std::int64_t pairs(int plane, const TokenSet& queries) const;
+
+ private:
+  Shape shape_;
+  std::int64_t tokens_ = 0;
+  std::vector<Shard> shards_;
+  std::optional<BlockMask> mask_;
+  Pattern dense_;
+};
+
+}  // namespace seqweave

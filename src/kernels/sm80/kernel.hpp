@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/gpu/schedule.hpp"
+
+// What the host and the mma.sync kernel agree on.
+
+namespace seqweave::kernels::sm80 {
+
+/// The tensors of one operand, one for each set.
+using OperandRows = std::array<gpu::StridedRows, kTensorSets>;
+
+struct Parameters {
+  OperandRows query;
+  OperandRows key;
+  OperandRows value;
+  gpu::Problem problem;
+};
+
+/// Each takes one `Parameters`.
+std::span<const gpu::Variant> variants();
+
+}  // namespace seqweave::kernels::sm80

@@ -1,0 +1,106 @@
+#pragma once
+
+#include "kernels/gpu/key_cursor.cuh"
+#include "kernels/sm90/barrier.cuh"
+#include "kernels/sm90/kernel.hpp"
+
+// The shape of a thread block and its shared memory.
+
+namespace seqweave::kernels::sm90 {
+
+constexpr int kGroupWarps = 4;
+constexpr int kGroupThreads = kGroupWarps * gpu::kWarpLanes;
+constexpr int kGroupRows = kGroupWarps * gpu::kFragmentRows;
+constexpr int kBoxRowBytes = kBoxChannels * gpu::kElementBytes;
+constexpr int kBoxBytes = gpu::kPieceRows * kBoxRowBytes;
+static_assert(kGroupRows == gpu::kPieceRows, "queries and keys share one box shape");
+
+/// How many of a tile's queries a consumer has. They are the last rows of its products.
+__device__ __forceinline__ int group_rows(const QueryRun& queries, int consumer) {
+  return max(0, min(queries.rows - consumer * kGroupRows, kGroupRows));
+}
+
+/// A block is one producer warpgroup and `consumers` warpgroups of 64 queries each.
+struct Shape {
+  int channels;
+  int consumers;
+  int step_pieces;
+  int key_slots;
+  int value_slots;
+  bool query_in_registers;
+  bool overlap;
+  bool take_turns;
+  int blocks = 0;
+
+  constexpr int threads() const { return (consumers + 1) * kGroupThreads; }
+  constexpr int blocks_per_processor() const { return blocks ? blocks : consumers == 1 ? 2 : 1; }
+  constexpr int step_keys() const { return step_pieces * gpu::kPieceRows; }
+  constexpr int boxes_across() const { return channels / kBoxChannels; }
+  constexpr int producer_registers() const {
+    return blocks == 3 || step_pieces == 3 ? 24 : consumers == 3 ? 32 : 40;
+  }
+  /// All that the producer leaves of the registers that the block started with.
+  constexpr int consumer_registers() const {
+    const int at_launch = 65536 / (threads() * blocks_per_processor()) / 8 * 8;
+    return (at_launch * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
+  }
+};
+
+/// Rows of 64 channels as TMA's 128-byte swizzle leaves them: 16-byte chunk i of row r is at
+/// position i ^ (r % 8). Further channels follow as further boxes.
+template <int kBoxesAcross, int kPieces>
+struct alignas(1024) Buffer {
+  std::byte boxes[kBoxesAcross][kPieces][kBoxBytes];
+};
+
+template <Shape kShape>
+struct Shared {
+  using QueryBuffer = Buffer<kShape.boxes_across(), 1>;
+  using StepBuffer = Buffer<kShape.boxes_across(), kShape.step_pieces>;
+  static constexpr int kTileSlots = 2;
+
+  QueryBuffer queries[kShape.consumers];
+  StepBuffer keys[kShape.key_slots];
+  StepBuffer values[kShape.value_slots];
+  alignas(16) gpu::RowMask masks[kShape.key_slots][kShape.step_pieces];  ///< With the keys.
+  int tile_indices[kTileSlots];
+
+  Ring<1> query_rings[kShape.consumers];
+  Ring<kShape.key_slots> key_ring;
+  Ring<kShape.value_slots> value_ring;
+  Ring<kTileSlots> tile_ring;
+  Barrier unpatched_values;  ///< Receives values that the producer must clean first.
+
+  __device__ void initialise() {
+    constexpr int kConsumerWarps = kShape.consumers * kGroupWarps;
+    for (Ring<1>& ring : query_rings) {
+      ring.initialise(kGroupWarps);
+    }
+    key_ring.initialise(kConsumerWarps);
+    value_ring.initialise(kConsumerWarps);
+    // The warps that load queries and values follow the tiles too.
+    tile_ring.initialise(kConsumerWarps + 2);
+    unpatched_values.initialise(1);
+    fence_async_proxy();
+  }
+
+  /// Calls `visit` with each tile that the block claims. A whole warp calls it.
+  template <class Visit>
+  __device__ __forceinline__ void follow_tiles(const gpu::Problem& problem, Visit visit) {
+    RingPosition<kTileSlots> at;
+    while (true) {
+      tile_ring.wait_filled(at);
+      const int index = gpu::uniform(tile_indices[at.slot]);
+      tile_ring.release(at);
+      if (index >= problem.tile_count) {
+        return;
+      }
+      visit(problem.tiles[index]);
+      // Unless it sees the warp converge here, ptxas keeps ring positions and descriptors out of
+      // uniform registers.
+      __syncwarp();
+    }
+  }
+};
+
+}  // namespace seqweave::kernels::sm90

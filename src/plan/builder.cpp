@@ -119,14 +119,36 @@ void Builder::append(Operation operation, std::vector<ByteRange> reads,
   }
 
   for (const auto& [lane, earlier] : latest) {
-    std::int32_t& awaited = awaited_[own_lane].try_emplace(lane, -1).first->second;
-    if (earlier > awaited) {
-      awaited = earlier;
-      plan_.operations.back().after.push_back(earlier);
-    }
+    await(own_lane, earlier, plan_.operations.back().after);
   }
 }
 
-Plan Builder::finish() && { return std::move(plan_); }
+void Builder::await(int lane, std::int32_t earlier, std::vector<std::int32_t>& waits) {
+  std::int32_t& awaited = awaited_[lane].try_emplace(lane_of(earlier), -1).first->second;
+  if (earlier > awaited) {
+    awaited = earlier;
+    waits.push_back(earlier);
+  }
+}
+
+Plan Builder::finish() && {
+  std::vector<std::map<int, std::int32_t>> last_by_lane(plan_.ranks());
+  for (std::int32_t index = 0; index < std::ssize(plan_.operations); ++index) {
+    const Operation& operation = plan_.operations[index];
+    if (operation.lane != Lane::Compute) {
+      last_by_lane[operation.rank][lane_of(index)] = index;
+      for (const CopyRun& run : std::get<Copy>(operation.action).runs) {
+        last_by_lane[run.to.rank()][lane_of(index)] = index;
+      }
+    }
+  }
+  plan_.ends.resize(plan_.ranks());
+  for (int rank = 0; rank < plan_.ranks(); ++rank) {
+    for (const auto& [lane, last] : last_by_lane[rank]) {
+      await(rank * kLanes + static_cast<int>(Lane::Compute), last, plan_.ends[rank]);
+    }
+  }
+  return std::move(plan_);
+}
 
 }  // namespace seqweave::plan

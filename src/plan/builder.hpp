@@ -40,6 +40,8 @@ class Builder {
   };
 
   void append(Operation operation, std::vector<ByteRange> reads, std::vector<ByteRange> writes);
+  /// Adds `earlier` to `waits` unless the lane has waited for it already.
+  void await(int lane, std::int32_t earlier, std::vector<std::int32_t>& waits);
   int lane_of(std::int32_t operation) const;
 
   Plan plan_;

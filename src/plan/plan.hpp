@@ -111,6 +111,8 @@ struct QueryRun {
   Address state_out;
   Address output;
   Address lse;
+
+  bool operator==(const QueryRun&) const = default;
 };
 
 struct Attend {
@@ -152,6 +154,9 @@ struct Plan {
   Shape shape;
   std::vector<Footprint> footprints;  ///< By rank.
   std::vector<Operation> operations;
+  /// By rank: what its compute lane waits for last. After that nothing of this call touches the
+  /// rank's arena, and the rank touches nobody's memory.
+  std::vector<std::vector<std::int32_t>> ends;
 
   int ranks() const { return static_cast<int>(footprints.size()); }
 };

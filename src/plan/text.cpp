@@ -59,8 +59,8 @@ std::string to_text(const Plan& plan) {
   constexpr std::array<const char*, kLanes> kNames = {"compute", "send", "receive"};
   std::string text;
   for (int rank = 0; rank < plan.ranks(); ++rank) {
-    text += fmt::format("rank {}: arena {} bytes, staging {} bytes\n", rank,
-                        plan.footprints[rank].arena_bytes, plan.footprints[rank].staging_bytes);
+    text += fmt::format("rank {}: arena {} bytes, staging {} bytes, ends after [{}]\n", rank,
+                        plan.footprints[rank].arena_bytes, plan.footprints[rank].staging_bytes, fmt::join(plan.ends[rank], ", "));
   }
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
     const Operation& operation = plan.operations[index];

@@ -14,4 +14,13 @@ set_source_files_properties(kernel_support/reference.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 add_test(NAME kernel_tests COMMAND kernel_tests --gtest_brief=1)
 
-include(engine_tests.cmake OPTIONAL)
+add_executable(planning_tests
+  base_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp engine_support/cases.cpp)
+add_executable(engine_tests
+  engine_test.cpp engine_support/cases.cpp engine_support/numbers.cpp)
+foreach(target planning_tests engine_tests)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE seqweave::seqweave GTest::gtest_main)
+  seqweave_warnings(${target})
+  add_test(NAME ${target} COMMAND ${target} --gtest_brief=1)
+endforeach()

@@ -1,0 +1,74 @@
+"""The flagship workload, and what the benchmarks share.
+
+The flagship is one HunyuanVideo layer at 768x1280x117 with sliding-tile windows.
+"""
+
+import argparse
+import json
+import math
+from pathlib import Path
+
+import torch
+from torch.nn.attention import flex_attention
+
+GRID = (30, 48, 80)
+TILE = (6, 8, 8)
+VIDEO_TOKENS = math.prod(GRID)
+TEXT_TOKENS = 256
+HEADS = 24
+HEAD_DIM = 128
+BLOCK = 128
+
+Window = tuple[int, int, int]
+
+
+def add_windows_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--windows",
+        type=Path,
+        metavar="FILE",
+        help="FastVideo's assets/mask_strategy_hunyuan.json, for the windows of step 30, layer 30; "
+        "without it, the same window shapes in their usual proportions",
+    )
+
+
+def flagship_windows(path: Path | None) -> list[Window]:
+    if path is None:
+        print("no --windows file: using stand-in windows, not the published flagship's")
+        counts = {(5, 3, 3): 10, (1, 6, 10): 8, (3, 3, 5): 3, (5, 1, 10): 2, (5, 6, 1): 1}
+        return [window for window, count in counts.items() for _ in range(count)]
+    table = json.loads(path.read_text(encoding="utf-8-sig"))
+    return [tuple(table[f"30_30_{head}"]) for head in range(HEADS)]
+
+
+def flagship_keep(windows: list[Window]) -> torch.Tensor:
+    """Bool [1, heads, blocks, blocks] for tokens in tile order followed by the text."""
+
+    def axis(tiles: int, window: int) -> torch.Tensor:
+        if window >= tiles:
+            return torch.ones(tiles, tiles)
+        index = torch.arange(tiles)
+        centre = index.clamp(window // 2, tiles - 1 - window // 2)
+        return ((index[None] - centre[:, None]).abs() <= window // 2).float()
+
+    video = VIDEO_TOKENS // BLOCK
+    blocks = video + TEXT_TOKENS // BLOCK
+    keep = torch.ones(1, len(windows), blocks, blocks, dtype=torch.bool)
+    for head, window in enumerate(windows):
+        kept = torch.ones(1, 1)
+        for side, tile, reach in zip(GRID, TILE, window, strict=True):
+            kept = torch.kron(kept, axis(side // tile, reach))
+        within_tile = torch.ones(math.prod(TILE) // BLOCK, math.prod(TILE) // BLOCK)
+        keep[0, head, :video, :video] = torch.kron(kept, within_tile).bool()
+    return keep
+
+
+def flex_mask(
+    keep: torch.Tensor, block_size: int | tuple[int, int] = BLOCK
+) -> flex_attention.BlockMask:
+    """FlexAttention's form of `keep`, with every kept block marked whole: its fastest case."""
+    counts = keep.sum(-1).int()
+    columns = keep.int().argsort(dim=-1, descending=True, stable=True).int()
+    return flex_attention.BlockMask.from_kv_blocks(
+        torch.zeros_like(counts), torch.zeros_like(columns), counts, columns, BLOCK_SIZE=block_size
+    )

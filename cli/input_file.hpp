@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <system_error>
+
+#include "base/fail.hpp"
+
+namespace seqweave::cli {
+
+struct InputFile {
+  std::string source;  ///< The flag and the path, for errors.
+  std::ifstream stream;
+  std::uint64_t bytes = 0;
+
+  InputFile(std::string_view flag, const std::string& path)
+      : source(fmt::format("{} '{}'", flag, path)) {
+    std::error_code error;
+    bytes = std::filesystem::file_size(path, error);
+    if (!error) {
+      stream.open(path, std::ios::binary);
+      error.assign(stream ? 0 : errno, std::generic_category());
+    }
+    if (error) {
+      fail("{} cannot be read: {}; expected a regular file", source, error.message());
+    }
+  }
+
+  void read(void* to, std::uint64_t count) {
+    if (!stream.read(static_cast<char*>(to), static_cast<std::streamsize>(count))) {
+      fail("{} ends before its content does", source);
+    }
+  }
+};
+
+}  // namespace seqweave::cli

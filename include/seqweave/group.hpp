@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "seqweave/attention.hpp"
+#include "seqweave/bootstrap.hpp"
+#include "seqweave/placement.hpp"
+
+namespace seqweave {
+
+class Rank;
+
+struct GroupOptions {
+  std::string transport = "auto";  ///< Or "shm", "ipc", "staged".
+  std::string kernel = "auto";     ///< Or "sm90", "sm80", "cpu".
+  double timeout_seconds = 60;     ///< The longest that a rank waits for another.
+  /// Called now and then during a long wait. What it throws ends the call.
+  std::function<void()> on_wait;
+};
+
+struct GroupAttentionOptions : AttentionOptions {
+  /// Without one, the ranks hold consecutive runs of tokens in rank order, of any sizes.
+  std::optional<Placement> placement;
+  std::string strategy = "auto";  ///< Or "ring", "ulysses", "demand".
+};
+
+/// About one rank's part in a call.
+struct Stats {
+  std::string strategy;
+  std::string transport;  ///< Joined by "+" where pairs of ranks differ.
+  std::string kernel;
+  std::int64_t bytes_sent = 0;
+  std::int64_t bytes_received = 0;
+  std::int64_t workspace_bytes = 0;  ///< The arena on the rank's device.
+  std::int64_t staging_bytes = 0;    ///< Pinned host memory.
+  std::int64_t flops = 0;            ///< Over the query-key pairs that the mask keeps.
+};
+
+/// One rank of a group on one host. A collective method must be called by every rank, in the same
+/// order. When a call throws on one rank, the others throw too, and the group refuses more calls.
+class Group {
+ public:
+  /// Collective.
+  Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options = {});
+
+  /// One rank for each device, each to be called from its own thread. A GPU that is named several
+  /// times has its multiprocessors divided between those ranks.
+  static std::vector<Group> local(const std::vector<Device>& devices,
+                                  const GroupOptions& options = {});
+
+  Group(Group&&) noexcept;
+  Group& operator=(Group&&) noexcept;
+  ~Group();
+
+  /// Collective. Gives this rank's tokens the rows that one device would compute. On a GPU it
+  /// returns once every rank has enqueued its work.
+  void attention(const Operands& operands, const GroupAttentionOptions& options = {});
+
+  /// Collective. `text` is the same on every rank, dense both ways and outside the mask; every
+  /// rank gets all of its output.
+  void joint_attention(const Operands& operands, const Operands& text,
+                       const GroupAttentionOptions& options = {});
+
+  /// Of the last call.
+  Stats stats() const;
+  int rank() const;
+  int size() const;
+  Device device() const;
+
+  /// Collective. Frees the workspace and the cached plans; later calls make them again.
+  void release_memory();
+
+  /// Tells the other ranks that this one cannot make its next call.
+  void abort(const std::string& reason);
+
+  /// Waits for this rank's enqueued work and frees everything. The destructor does so too.
+  void close();
+
+ private:
+  explicit Group(std::unique_ptr<Rank> rank);
+
+  std::unique_ptr<Rank> rank_;
+};
+
+}  // namespace seqweave

@@ -1,0 +1,191 @@
+// seqweave._core: the C++ interface with DLPack tensors. The Python package is its only caller.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "seqweave/group.hpp"
+
+namespace nb = nanobind;
+
+namespace seqweave {
+namespace {
+
+using Array = nb::ndarray<nb::ro>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// A CUDA ordinal, or -1 for the CPU.
+Device to_device(int ordinal) {
+  return ordinal < 0 ? Device{} : Device{DeviceKind::Cuda, ordinal};
+}
+
+ElementType element_type(nb::dlpack::dtype type) {
+  switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
+    case nb::dlpack::dtype_code::Bfloat:
+      return ElementType::BFloat16;
+    case nb::dlpack::dtype_code::Bool:
+      return ElementType::Bool;
+    default:
+      return type.bits == 16 ? ElementType::Float16 : ElementType::Float32;
+  }
+}
+
+/// Axes that the array lacks get extent 1.
+Tensor to_tensor(const Array& array) {
+  const bool on_gpu = array.device_type() == nb::device::cuda::value;
+  Tensor tensor = Tensor::packed(const_cast<void*>(array.data()), element_type(array.dtype()),
+                                 to_device(on_gpu ? array.device_id() : -1), {1, 1, 1, 1});
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+    tensor.shape.at(axis) = static_cast<std::int64_t>(array.shape(axis));
+    tensor.strides.at(axis) = array.stride(axis);
+  }
+  return tensor;
+}
+
+std::optional<Tensor> to_tensor(const std::optional<Array>& array) {
+  return array ? std::optional(to_tensor(*array)) : std::nullopt;
+}
+
+nb::bytearray to_bytes(std::span<const std::int32_t> values) {
+  return nb::bytearray(values.data(), values.size_bytes());
+}
+
+GroupOptions group_options(const std::string& transport, const std::string& kernel,
+                           double timeout_seconds) {
+  return {transport, kernel, timeout_seconds, [] {
+            const nb::gil_scoped_acquire gil;
+            if (PyErr_CheckSignals() != 0) {
+              throw nb::python_error();
+            }
+          }};
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](const char* name, const Error& error) {
+    // A message that was cut short, or that quotes a file, need not be valid UTF-8.
+    const std::string_view text = error.what();
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    PyErr_SetObject(nb::module_::import_("seqweave._errors").attr(name).ptr(), message.ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ArgumentError& error) {
+    raise("ArgumentError", error);
+  } catch (const DeviceError& error) {
+    raise("DeviceError", error);
+  } catch (const GroupError& error) {
+    raise("GroupError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+void bind_problem(nb::module_& module) {
+  nb::class_<BlockMask>(module, "BlockMask").def_prop_ro("density", &BlockMask::density);
+  module.def("mask_from_dense", [](const Array& keep, std::int64_t query, std::int64_t key) {
+    const nb::gil_scoped_release no_gil;
+    return BlockMask::from_dense({static_cast<const std::uint8_t*>(keep.data()), keep.size()},
+                                 to_tensor(keep).shape, query, key);
+  });
+  module.def("sliding_tile", &masks::sliding_tile, WithoutGil());
+
+  nb::class_<Placement>(module, "Placement")
+      .def_prop_ro("ranks", &Placement::ranks)
+      .def_prop_ro("tokens", &Placement::tokens)
+      .def("indices", [](const Placement& self, int rank) { return to_bytes(self.indices(rank)); });
+  module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(), nb::arg().none());
+}
+
+void bind_attention(nb::module_& module) {
+  nb::class_<Operands>(module, "Operands")
+      .def(
+          "__init__",
+          [](Operands* self, const Array& query, const Array& key, const Array& value,
+             const Array& output, const std::optional<Array>& valid,
+             const std::optional<Array>& lse) {
+            new (self) Operands{to_tensor(query),  to_tensor(key),   to_tensor(value),
+                                to_tensor(output), to_tensor(valid), to_tensor(lse)};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+  nb::class_<GroupAttentionOptions>(module, "Options")
+      .def(
+          "__init__",
+          [](GroupAttentionOptions* self, const std::optional<BlockMask>& mask,
+             std::optional<double> scale, std::uintptr_t stream,
+             const std::optional<Placement>& placement, const std::string& strategy) {
+            new (self) GroupAttentionOptions{
+                {mask, scale, std::bit_cast<void*>(stream)}, placement, strategy};
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def(
+      "attention",
+      [](const Operands& operands, const GroupAttentionOptions& options,
+         const std::string& kernel) { attention(operands, options, kernel); },
+      WithoutGil());
+  module.def("release_memory", &release_memory, WithoutGil());
+}
+
+void bind_group(nb::module_& module) {
+  nb::class_<Stats>(module, "Stats")
+      .def_ro("strategy", &Stats::strategy)
+      .def_ro("transport", &Stats::transport)
+      .def_ro("kernel", &Stats::kernel)
+      .def_ro("bytes_sent", &Stats::bytes_sent)
+      .def_ro("bytes_received", &Stats::bytes_received)
+      .def_ro("workspace_bytes", &Stats::workspace_bytes)
+      .def_ro("staging_bytes", &Stats::staging_bytes)
+      .def_ro("flops", &Stats::flops);
+  nb::class_<Group>(module, "Group")
+      .def("attention", &Group::attention, WithoutGil())
+      .def("joint_attention", &Group::joint_attention, WithoutGil())
+      .def("stats", &Group::stats, WithoutGil())
+      .def("release_memory", &Group::release_memory, WithoutGil())
+      .def("abort", &Group::abort, WithoutGil())
+      .def("close", &Group::close, WithoutGil())
+      .def_prop_ro("rank", &Group::rank)
+      .def_prop_ro("size", &Group::size)
+      .def_prop_ro("ordinal", [](const Group& group) {
+        return group.device().kind == DeviceKind::Cpu ? -1 : group.device().index;
+      });
+  module.def("join_group", [](int rank, int size, const nb::callable& all_gather, int ordinal,
+                              const std::string& transport, const std::string& kernel,
+                              double timeout_seconds) {
+    const auto gather_bytes = [&](std::span<const std::byte> mine) {
+      const nb::gil_scoped_acquire gil;
+      const auto all = nb::cast<nb::bytes>(all_gather(nb::bytes(mine.data(), mine.size())));
+      const auto* first = static_cast<const std::byte*>(all.data());
+      return std::vector(first, first + all.size());
+    };
+    const nb::gil_scoped_release no_gil;
+    return Group({rank, size, gather_bytes}, to_device(ordinal),
+                 group_options(transport, kernel, timeout_seconds));
+  });
+  module.def(
+      "local_groups",
+      [](const std::vector<int>& ordinals, const std::string& transport, const std::string& kernel,
+         double timeout_seconds) {
+        std::vector<Device> devices(ordinals.size());
+        std::ranges::transform(ordinals, devices.begin(), to_device);
+        return Group::local(devices, group_options(transport, kernel, timeout_seconds));
+      },
+      WithoutGil());
+}
+
+}  // namespace
+}  // namespace seqweave
+
+NB_MODULE(_core, module) {
+  // Groups that live until the interpreter ends are not leaks.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(seqweave::translate);
+  seqweave::bind_problem(module);
+  seqweave::bind_attention(module);
+  seqweave::bind_group(module);
+}

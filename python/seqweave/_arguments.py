@@ -1,0 +1,92 @@
+"""Checks of Python types. Values and shapes are checked by the C++ core."""
+
+import numbers
+import operator
+import reprlib
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeVar
+
+import torch
+
+from seqweave._errors import ArgumentError
+
+T = TypeVar("T")
+
+
+def refuse(name: str, value: object, expected: str) -> NoReturn:
+    if isinstance(value, torch.Tensor):
+        shown = f"a {value.dtype} tensor of shape {list(value.shape)} on {value.device}"
+    else:
+        shown = f"{reprlib.repr(value)} ({type(value).__name__})"
+    raise ArgumentError(f"{name} is {shown}; expected {expected}")
+
+
+def instance(name: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        refuse(name, value, f"a {kind.__name__}")
+    return value
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        refuse(name, value, "an integer")
+    if isinstance(value, bool) or abs(number) >= 2**31:
+        refuse(name, value, "an integer below 2^31")
+    return number
+
+
+def real(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        refuse(name, value, "a number")
+    return float(value)
+
+
+def entries(name: str, value: Any, expected: str) -> list[Any]:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        refuse(name, value, expected)
+    return list(value)
+
+
+def integers(name: str, value: object, count: int) -> list[int]:
+    items = entries(name, value, f"{count} integers")
+    if len(items) != count:
+        refuse(name, value, f"{count} integers")
+    return [integer(f"{name}[{index}]", item) for index, item in enumerate(items)]
+
+
+def tensor(
+    name: str, value: object, axes: tuple[str, ...], dtypes: tuple[torch.dtype, ...]
+) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor) or value.ndim != len(axes):
+        refuse(name, value, f"a tensor [{', '.join(axes)}]")
+    if value.dtype not in dtypes:
+        refuse(name, value, "type " + " or ".join(map(str, dtypes)))
+    if value.layout != torch.strided or not (value.is_cpu or value.is_cuda):
+        refuse(name, value, "a strided tensor on the CPU or a CUDA device")
+    return value
+
+
+def device_ordinal(name: str, value: Any) -> int:
+    """The CUDA ordinal, or -1 for the CPU."""
+    try:
+        device = torch.device("cuda", value) if isinstance(value, int) else torch.device(value)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        refuse(name, value, "'cpu', 'cuda' or 'cuda:N'")
+    if device.type == "cpu":
+        return -1
+    if device.index is not None:
+        return device.index
+    return torch.cuda.current_device() if torch.cuda.is_available() else 0
+
+
+def indices(raw: bytearray) -> torch.Tensor:
+    """The core's int32 token indices as an int64 tensor."""
+    if not raw:
+        return torch.empty(0, dtype=torch.int64, device="cpu")
+    return torch.frombuffer(raw, dtype=torch.int32).long()

@@ -1,0 +1,200 @@
+"""Attention over several ranks."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from seqweave import _arguments, _bootstrap, _call, _core
+from seqweave._block_mask import BlockMask
+from seqweave._placement import Placement
+
+DeviceLike = torch.device | str | int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """One rank's part in a call."""
+
+    strategy: str
+    transport: str
+    kernel: str
+    bytes_sent: int
+    bytes_received: int
+    workspace_bytes: int
+    """The arena on the rank's device."""
+    staging_bytes: int
+    """Pinned host memory."""
+    flops: int
+    """Over the query-key pairs that the mask keeps."""
+
+
+def _settings(transport: object, kernel: object, timeout: object) -> tuple[str, str, float]:
+    return (
+        _arguments.instance("transport", transport, str),
+        _arguments.instance("kernel", kernel, str),
+        _arguments.real("timeout", timeout),
+    )
+
+
+class Group:
+    """One rank of a group on one host.
+
+    Every rank makes the same calls in the same order. When a call raises on one rank, the others
+    raise too, and the group takes no more calls.
+
+    Args:
+        process_group: any torch.distributed group, on any backend; the world by default. It is
+            used only while the group is being made.
+        device: by default the current CUDA device, or the CPU where there is none.
+        transport: "auto", "shm" (CPU), "ipc" (peer copies) or "staged" (through host memory).
+        timeout: the seconds that a rank waits for another.
+        kernel: "auto", "sm90", "sm80" or "cpu".
+    """
+
+    def __init__(
+        self,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
+        *,
+        device: DeviceLike | None = None,
+        transport: str = "auto",
+        timeout: float = 60.0,
+        kernel: str = "auto",
+    ) -> None:
+        members = _bootstrap.resolve(process_group)
+        if device is None:
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        ordinal = _arguments.device_ordinal("device", device)
+        self._core = _core.join_group(
+            members.rank(),
+            members.size(),
+            _bootstrap.byte_gatherer(members, ordinal),
+            ordinal,
+            *_settings(transport, kernel, timeout),
+        )
+
+    @classmethod
+    def local(
+        cls,
+        devices: Sequence[DeviceLike],
+        *,
+        transport: str = "auto",
+        timeout: float = 60.0,
+        kernel: str = "auto",
+    ) -> list["Group"]:
+        """One rank for each device, each to be called from its own thread of this process.
+
+        A GPU that is named several times has its multiprocessors divided between those ranks.
+        """
+        listed = _arguments.entries("devices", devices, "a list with a device for each rank")
+        ordinals = [
+            _arguments.device_ordinal(f"devices[{rank}]", one) for rank, one in enumerate(listed)
+        ]
+        groups = []
+        for core in _core.local_groups(ordinals, *_settings(transport, kernel, timeout)):
+            group = cls.__new__(cls)
+            group._core = core
+            groups.append(group)
+        return groups
+
+    @property
+    def rank(self) -> int:
+        return self._core.rank
+
+    @property
+    def size(self) -> int:
+        return self._core.size
+
+    @property
+    def device(self) -> torch.device:
+        ordinal = self._core.ordinal
+        return torch.device("cpu") if ordinal < 0 else torch.device("cuda", ordinal)
+
+    def attention(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        *,
+        mask: BlockMask | None = None,
+        placement: Placement | None = None,
+        key_valid: torch.Tensor | None = None,
+        scale: float | None = None,
+        strategy: str = "auto",
+        return_lse: bool = False,
+    ) -> Any:
+        """This rank's rows of `seqweave.attention` over the tokens of all ranks.
+
+        Each rank passes its own tokens. Without a `placement` they are consecutive runs in rank
+        order, of any sizes. `key_valid` is for this rank's tokens; `mask` is for all.
+        `strategy` is "auto", "ring", "ulysses" or "demand".
+        """
+        try:
+            operands = _call.Operands(q, k, v, key_valid, return_lse)
+            options = _call.options(q.device, mask, scale, placement, strategy)
+        except BaseException as error:
+            self._abort(error)
+            raise
+        self._core.attention(operands.core, options)
+        return operands.results()
+
+    def joint_attention(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        text_q: torch.Tensor,
+        text_k: torch.Tensor,
+        text_v: torch.Tensor,
+        *,
+        text_valid: torch.Tensor | None = None,
+        mask: BlockMask | None = None,
+        placement: Placement | None = None,
+        key_valid: torch.Tensor | None = None,
+        scale: float | None = None,
+        strategy: str = "auto",
+        return_lse: bool = False,
+    ) -> Any:
+        """Like `attention`, with text tokens that every rank holds and that are counted once.
+
+        The text is dense both ways and outside the mask. `text_valid` is bool
+        [batch, text tokens].
+
+        Returns:
+            `(out, text_out)`, or `(out, text_out, lse, text_lse)`. Every rank gets all of the
+            text's results, with the same bits.
+        """
+        try:
+            operands = _call.Operands(q, k, v, key_valid, return_lse)
+            text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
+            options = _call.options(q.device, mask, scale, placement, strategy)
+        except BaseException as error:
+            self._abort(error)
+            raise
+        self._core.joint_attention(operands.core, text.core, options)
+        if return_lse:
+            return operands.out, text.out, operands.lse, text.lse
+        return operands.out, text.out
+
+    def stats(self) -> Stats:
+        """Describes the last call."""
+        stats = self._core.stats()
+        return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
+
+    def release_memory(self) -> None:
+        """Frees the workspace and the cached plans. Every rank must call it."""
+        self._core.release_memory()
+
+    def close(self) -> None:
+        """Waits for this rank's enqueued work and frees everything."""
+        self._core.close()
+
+    def __enter__(self) -> "Group":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _abort(self, error: BaseException) -> None:
+        self._core.abort(str(error) or type(error).__name__)

@@ -1,0 +1,80 @@
+#include "api/agreement.hpp"
+
+#include <bit>
+
+#include "base/fail.hpp"
+#include "problem/placement_data.hpp"
+
+namespace seqweave {
+namespace {
+
+using Word = std::uint64_t;
+
+struct Field {
+  const char* name;
+  std::string (*show)(Word);
+};
+
+std::string show_number(Word word) { return std::to_string(word); }
+std::string show_given(Word word) { return word != 0 ? "given" : "not given"; }
+std::string show_hash(Word word) { return word != 0 ? fmt::format("#{:016x}", word) : "not given"; }
+std::string show_type(Word word) { return to_string(static_cast<ElementType>(word)); }
+std::string show_strategy(Word word) { return to_string(static_cast<planner::Strategy>(word)); }
+std::string show_float(Word word) {
+  return fmt::format("{}", std::bit_cast<float>(static_cast<std::uint32_t>(word)));
+}
+
+/// What must be the same on every rank. Only the last, the scale, is no part of a plan.
+constexpr std::array<Field, 11> kFields = {{{"batch", show_number},
+                                            {"heads", show_number},
+                                            {"head_dim", show_number},
+                                            {"type", show_type},
+                                            {"text tokens", show_number},
+                                            {"text_valid", show_given},
+                                            {"return_lse", show_given},
+                                            {"mask", show_hash},
+                                            {"placement", show_hash},
+                                            {"strategy", show_strategy},
+                                            {"scale", show_float}}};
+
+struct Proposal {
+  std::array<Word, kFields.size()> fields;
+  Holding holding;
+};
+
+}  // namespace
+
+Agreement agree(runtime::Board& board, const Arguments& arguments,
+                const GroupAttentionOptions& options, planner::Strategy strategy) {
+  const Shape& shape = arguments.shape;
+  const Proposal mine = {
+      {static_cast<Word>(shape.batch), static_cast<Word>(shape.heads),
+       static_cast<Word>(shape.head_dim), static_cast<Word>(shape.type),
+       static_cast<Word>(shape.text_tokens), static_cast<Word>(shape.text_padded),
+       static_cast<Word>(shape.wants_lse), options.mask ? options.mask->data().hash : 0,
+       options.placement ? options.placement->data().hash : 0, static_cast<Word>(strategy),
+       std::bit_cast<std::uint32_t>(arguments.call.scale)},
+      arguments.holding};
+  const std::vector<Proposal> all = board.all_gather(mine, "make the call");
+
+  Agreement agreement;
+  agreement.plan_key.assign(mine.fields.begin(), mine.fields.end() - 1);
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    for (std::size_t field = 0; field < kFields.size(); ++field) {
+      if (all[rank].fields[field] != all[0].fields[field]) {
+        fail("ranks disagree: {} is {} on rank 0 but {} on rank {}; expected the same on all",
+             kFields[field].name, kFields[field].show(all[0].fields[field]),
+             kFields[field].show(all[rank].fields[field]), rank);
+      }
+    }
+    const Holding& holding = all[rank].holding;
+    agreement.holdings.push_back(holding);
+    agreement.plan_key.insert(agreement.plan_key.end(),
+                              {static_cast<Word>(holding.tokens),
+                               static_cast<Word>(holding.addressable),
+                               static_cast<Word>(holding.padded)});
+  }
+  return agreement;
+}
+
+}  // namespace seqweave

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "problem/problem.hpp"
+#include "runtime/executor.hpp"
+#include "seqweave/attention.hpp"
+
+namespace seqweave {
+
+/// One rank's arguments, checked.
+struct Arguments {
+  Shape shape;
+  Holding holding;
+  runtime::Call call;
+};
+
+/// Throws an ArgumentError that names the argument, its value and what was expected. `text` is
+/// null if there is none.
+Arguments check_arguments(const Operands& operands, const Operands* text,
+                          const AttentionOptions& options, Device device);
+
+}  // namespace seqweave

@@ -1,0 +1,75 @@
+#include "seqweave/group.hpp"
+
+#include <algorithm>
+#include <barrier>
+
+#include "api/rank.hpp"
+#include "base/fail.hpp"
+#include "base/limits.hpp"
+#include "base/threads.hpp"
+
+namespace seqweave {
+
+Group::Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options) {
+  // CPU ranks are all on this host and share its cores; a process has its GPU to itself.
+  const bool on_cpu = device.kind == DeviceKind::Cpu;
+  const device::Share share = on_cpu ? device::Share{bootstrap.rank, bootstrap.size} : device::Share{};
+  rank_ = std::make_unique<Rank>(bootstrap, device, share, options);
+}
+
+std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupOptions& options) {
+  if (devices.empty() || devices.size() > kMaxRanks) {
+    fail("devices has {} entries; expected 1 to {}", devices.size(), kMaxRanks);
+  }
+  const int size = static_cast<int>(devices.size());
+  std::barrier meeting(size);
+  std::vector<std::span<const std::byte>> offers(size);
+  std::vector<std::unique_ptr<Rank>> ranks(size);
+  run_on_threads(size, [&](int rank) {
+    const auto all_gather = [&](std::span<const std::byte> mine) {
+      offers[rank] = mine;
+      meeting.arrive_and_wait();
+      std::vector<std::byte> all;
+      for (const auto offer : offers) {
+        all.insert(all.end(), offer.begin(), offer.end());
+      }
+      meeting.arrive_and_wait();
+      return all;
+    };
+    const device::Share share = {
+        static_cast<int>(std::count(devices.begin(), devices.begin() + rank, devices[rank])),
+        static_cast<int>(std::ranges::count(devices, devices[rank]))};
+    ranks[rank] =
+        std::make_unique<Rank>(Bootstrap{rank, size, all_gather}, devices[rank], share, options);
+  });
+  std::vector<Group> groups;
+  groups.reserve(size);
+  for (auto& rank : ranks) {
+    groups.push_back(Group(std::move(rank)));
+  }
+  return groups;
+}
+
+Group::Group(std::unique_ptr<Rank> rank) : rank_(std::move(rank)) {}
+Group::Group(Group&&) noexcept = default;
+Group& Group::operator=(Group&&) noexcept = default;
+Group::~Group() = default;
+
+void Group::attention(const Operands& operands, const GroupAttentionOptions& options) {
+  rank_->attend(operands, nullptr, options);
+}
+
+void Group::joint_attention(const Operands& operands, const Operands& text,
+                            const GroupAttentionOptions& options) {
+  rank_->attend(operands, &text, options);
+}
+
+Stats Group::stats() const { return rank_->stats(); }
+int Group::rank() const { return rank_->rank(); }
+int Group::size() const { return rank_->size(); }
+Device Group::device() const { return rank_->device(); }
+void Group::release_memory() { rank_->release_memory(); }
+void Group::abort(const std::string& reason) { rank_->abort(reason); }
+void Group::close() { rank_->close(); }
+
+}  // namespace seqweave

@@ -1,0 +1,170 @@
+#include "planner/attend_table.hpp"
+
+#include <map>
+
+namespace seqweave::planner {
+namespace {
+
+using plan::Address;
+using plan::RowKind;
+using plan::Space;
+
+struct KeySource {
+  const Piece* keys;
+  const Piece* values;
+  Address flags;  ///< Of the owner's whole shard in this batch.
+};
+
+/// Turns tasks into runs, merging those that lie side by side in memory.
+class Table {
+ public:
+  Table(const plan::Builder& builder, const Problem& problem, const Residency& residency, int step)
+      : builder_(builder),
+        problem_(problem),
+        residency_(residency),
+        step_(step),
+        everything_(TokenRange{0, problem.text().end}) {}
+
+  void add(int worker, const Task& task, Address flags) {
+    const std::vector<KeySource> sources = find_sources(worker, task, flags);
+    const Pattern& pattern = problem_.pattern(task.plane);
+    std::map<std::ptrdiff_t, std::pair<std::int32_t, std::int32_t>> band_keys;
+    for (const int owner : task.query_owners) {
+      const Piece* queries = residency_.find(worker, task.plane, Space::Query, owner);
+      if (queries == nullptr) {
+        continue;
+      }
+      if (owner == kText) {
+        add_queries(*queries, 0, queries->layout->rows(), add_keys(sources, everything_));
+        continue;
+      }
+      std::int64_t row = 0;
+      for_each_overlap(queries->layout->tokens().ranges(), pattern.bands(),
+                       [&](TokenRange run, std::ptrdiff_t band) {
+                         const auto [entry, added] = band_keys.try_emplace(band);
+                         if (added) {
+                           entry->second = add_keys(sources, pattern.keys(band));
+                         }
+                         add_queries(*queries, row, run.size(), entry->second);
+                         row += run.size();
+                       });
+    }
+  }
+
+  void finish(plan::Builder& builder, int worker) {
+    builder.add(worker, std::move(attend_), std::move(keys_read_));
+  }
+
+ private:
+  std::vector<KeySource> find_sources(int worker, const Task& task, Address flags) {
+    std::vector<KeySource> sources;
+    for (const int owner : task.key_owners) {
+      KeySource source = {residency_.find(worker, task.plane, Space::Key, owner),
+                          residency_.find(worker, task.plane, Space::Value, owner),
+                          {}};
+      if (source.keys == nullptr) {
+        continue;
+      }
+      if (const auto index = residency_.flags_index(owner)) {
+        const std::int64_t rows = residency_.shard(owner).rows();
+        source.flags = flags + (*index + task.plane / problem_.shape().heads * rows);
+        keys_read_.push_back(source.flags.span(rows));
+      }
+      for (const Piece* piece : {source.keys, source.values}) {
+        if (piece->rows.space() == Space::Arena) {
+          keys_read_.push_back(piece->rows.span(builder_.bytes(piece->layout->rows())));
+        }
+      }
+      sources.push_back(source);
+    }
+    return sources;
+  }
+
+  /// Lists the `wanted` keys and the text among the sources, and returns where the list is.
+  std::pair<std::int32_t, std::int32_t> add_keys(const std::vector<KeySource>& sources,
+                                                 const TokenSet& wanted) {
+    std::vector<plan::KeyRun>& keys = attend_.keys;
+    const std::size_t begin = keys.size();
+    for (const KeySource& source : sources) {
+      const int owner = source.keys->owner;
+      const TokenSet& tokens = owner == kText ? everything_ : wanted;
+      source.keys->layout->for_each_run(tokens.ranges(), [&](TokenRange run, std::int64_t row) {
+        const plan::KeyRun next = {
+            source.keys->rows + builder_.bytes(row), source.values->rows + builder_.bytes(row),
+            source.flags ? source.flags + residency_.shard(owner).row_of(run.begin) : Address(),
+            run.size()};
+        if (keys.size() > begin && continues(keys.back(), next)) {
+          keys.back().rows += next.rows;
+        } else {
+          keys.push_back(next);
+        }
+      });
+    }
+    return {begin, keys.size()};
+  }
+
+  void add_queries(const Piece& piece, std::int64_t row, std::int64_t rows,
+                   std::pair<std::int32_t, std::int32_t> keys) {
+    plan::QueryRun run{piece.plane, keys.first, keys.second, rows, piece.rows};
+    if (step_ > piece.first_step) {
+      run.state_in = piece.state;
+    }
+    if (step_ < piece.last_step) {
+      run.state_out = piece.state;
+    } else {
+      (piece.partial ? run.state_out : run.output) = piece.result;
+      run.lse = piece.lse;
+    }
+    if (run.state_in && run.state_in == run.state_out && keys.first == keys.second) {
+      return;
+    }
+    run = advanced(run, row);
+    if (!attend_.queries.empty() && continues(attend_.queries.back(), run)) {
+      attend_.queries.back().rows += rows;
+    } else {
+      attend_.queries.push_back(run);
+    }
+  }
+
+  plan::QueryRun advanced(plan::QueryRun run, std::int64_t rows) const {
+    run.query = run.query + builder_.bytes(rows);
+    run.state_in = run.state_in + builder_.bytes(rows, RowKind::State);
+    run.state_out = run.state_out + builder_.bytes(rows, RowKind::State);
+    run.output = run.output + builder_.bytes(rows);
+    run.lse = run.lse + builder_.bytes(rows, RowKind::Lse);
+    return run;
+  }
+
+  bool continues(const plan::QueryRun& last, const plan::QueryRun& next) const {
+    plan::QueryRun expected = advanced(last, last.rows);
+    expected.rows = next.rows;
+    return expected == next;
+  }
+
+  bool continues(const plan::KeyRun& last, const plan::KeyRun& next) const {
+    const std::int64_t bytes = builder_.bytes(last.rows);
+    return last.key + bytes == next.key && last.value + bytes == next.value &&
+           last.valid + last.rows == next.valid;
+  }
+
+  const plan::Builder& builder_;
+  const Problem& problem_;
+  const Residency& residency_;
+  int step_;
+  TokenSet everything_;
+  plan::Attend attend_;
+  std::vector<ByteRange> keys_read_;
+};
+
+}  // namespace
+
+void add_attend(plan::Builder& builder, const Problem& problem, const Residency& residency,
+                int step, int worker, const std::vector<Task>& tasks, Address flags) {
+  Table table(builder, problem, residency, step);
+  for (const Task& task : tasks) {
+    table.add(worker, task, flags);
+  }
+  table.finish(builder, worker);
+}
+
+}  // namespace seqweave::planner

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "plan/plan.hpp"
+#include "planner/schedule.hpp"
+#include "planner/token_layout.hpp"
+
+namespace seqweave::planner {
+
+/// The rows of one owner's queries, keys or values in one plane that a worker uses.
+struct Piece {
+  int plane = 0;
+  plan::Space tensor = plan::Space::Query;  ///< Query, Key or Value, for the text too.
+  int owner = 0;
+  std::shared_ptr<const TokenLayout> layout;
+  int first_step = 0;
+  int last_step = 0;
+  std::optional<int> relay;
+
+  // Where things are, filled in as the plan is written. All but `rows` are for queries.
+  plan::Address rows;
+  plan::Address state;   ///< Carried between steps, if there are several.
+  plan::Address result;  ///< Written by the last step: outputs, or states if `partial`.
+  plan::Address lse;
+  bool partial = false;  ///< Whether other workers attend these queries to other keys.
+};
+
+/// What each worker must hold, and during which steps, to run a schedule.
+class Residency {
+ public:
+  Residency(const Problem& problem, const Schedule& schedule);
+
+  /// Null if the worker needs none of those rows.
+  const Piece* find(int worker, int plane, plan::Space tensor, int owner) const;
+
+  /// The pieces that a worker first uses in a step, and the queries that it last uses there. They
+  /// are ordered by plane, tensor and the owner's distance, so that a plane's rows lie together.
+  const std::vector<Piece*>& arriving(int step, int worker) const { return arriving_[step][worker]; }
+  const std::vector<Piece*>& finishing(int step, int worker) const {
+    return finishing_[step][worker];
+  }
+
+  /// All of an owner's tokens, as its tensors hold them.
+  const TokenLayout& shard(int owner) const { return *shards_[owner + 1]; }
+
+  /// The workers that attend a plane's text queries.
+  const std::vector<int>& text_workers(int plane) const { return text_workers_[plane]; }
+
+  /// Where an owner's validity flags start in an array of everyone's, in which each has
+  /// [batch][row]. None if all its keys are valid.
+  std::optional<std::int64_t> flags_index(int owner) const { return flags_index_[owner + 1]; }
+  std::int64_t flags() const { return flags_; }
+
+ private:
+  using Key = std::tuple<int, plan::Space, int>;
+
+  Key key(int worker, int plane, plan::Space tensor, int owner) const;
+  void add_task(const Problem& problem, int step, int worker, const Task& task, bool prune);
+  void use(int step, int worker, Piece wanted);
+
+  int ranks_;
+  std::vector<std::shared_ptr<const TokenLayout>> shards_;  ///< The text first.
+  std::vector<std::map<Key, Piece>> pieces_;                ///< By worker.
+  std::vector<std::vector<std::vector<Piece*>>> arriving_;
+  std::vector<std::vector<std::vector<Piece*>>> finishing_;
+  std::vector<std::vector<int>> text_workers_;
+  std::vector<std::optional<std::int64_t>> flags_index_;
+  std::int64_t flags_ = 0;
+  /// The keys that an owner's queries attend to, by pattern and owner.
+  std::map<std::pair<int, int>, TokenSet> demands_;
+};
+
+}  // namespace seqweave::planner

@@ -1,0 +1,165 @@
+#include "planner/results.hpp"
+
+#include <utility>
+
+#include "planner/routing.hpp"
+
+namespace seqweave::planner {
+
+using plan::Address;
+using plan::RowKind;
+using plan::Space;
+
+Results::Results(const Draft& draft) : draft_(draft) {}
+
+Results::Due& Results::due_after(int step) {
+  // Results queue on the links behind the inputs of step + 2, so unpacking them any sooner would
+  // hold up that step.
+  constexpr int kStepsBehind = 2;
+  return due_[step + kStepsBehind];
+}
+
+/// A buffer that lives until the transfers of `step` have been unpacked.
+Address Results::allocate(int step, int rank, std::int64_t rows, RowKind kind) {
+  if (kind == RowKind::Lse && !draft_.problem.shape().wants_lse) {
+    return {};
+  }
+  const Address buffer =
+      draft_.builder.allocate(rank, Space::Arena, draft_.builder.bytes(rows, kind));
+  due_after(step).buffers.push_back(buffer);
+  return buffer;
+}
+
+void Results::place(int step, int worker) {
+  place_states(step, worker);
+  const Problem& problem = draft_.problem;
+  std::vector<Piece*> leaving;
+  std::int64_t rows = 0;
+  for (Piece* piece : draft_.residency.finishing(step, worker)) {
+    const bool text = piece->owner == kText;
+    const bool stays = text ? problem.ranks() == 1 : piece->owner == worker;
+    if (text && draft_.residency.text_workers(piece->plane).size() > 1) {
+      place_partial(step, worker, *piece);
+    } else if (stays && problem.shard(worker).in_place) {
+      piece->result = draft_.caller(worker, piece->owner, Space::Output, piece->plane);
+      if (problem.shape().wants_lse) {
+        piece->lse = draft_.caller(worker, piece->owner, Space::Lse, piece->plane);
+      }
+    } else {
+      leaving.push_back(piece);
+      rows += piece->layout->rows();
+    }
+  }
+  Address output = allocate(step, worker, rows, RowKind::Elements);
+  Address lse = allocate(step, worker, rows, RowKind::Lse);
+  for (Piece* piece : leaving) {
+    piece->result = output;
+    piece->lse = lse;
+    finished_.push_back({piece->plane, piece->owner, output, lse});
+    output = output + draft_.builder.bytes(piece->layout->rows());
+    lse = lse + draft_.builder.bytes(piece->layout->rows(), RowKind::Lse);
+  }
+}
+
+void Results::place_states(int step, int worker) {
+  std::vector<Piece*> carried;
+  std::int64_t rows = 0;
+  int last_step = step;
+  for (Piece* piece : draft_.residency.arriving(step, worker)) {
+    if (piece->tensor == Space::Query && piece->last_step > step) {
+      carried.push_back(piece);
+      rows += piece->layout->rows();
+      last_step = std::max(last_step, piece->last_step);
+    }
+  }
+  Address state =
+      draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows, RowKind::State));
+  due_[last_step].buffers.push_back(state);
+  for (Piece* piece : carried) {
+    piece->state = state;
+    state = state + draft_.builder.bytes(piece->layout->rows(), RowKind::State);
+  }
+}
+
+void Results::place_partial(int step, int worker, Piece& piece) {
+  const std::vector<int>& workers = draft_.residency.text_workers(piece.plane);
+  const int merger = workers[piece.plane % workers.size()];
+  const std::int64_t rows = piece.layout->rows();
+  const std::int64_t part_bytes = draft_.builder.bytes(rows, RowKind::State);
+  Partials& partials = partials_[piece.plane];
+  if (!partials.states) {
+    partials.states =
+        draft_.builder.allocate(merger, Space::Arena, std::ssize(workers) * part_bytes);
+  }
+  const Address slot = partials.states + partials.placed++ * part_bytes;
+  piece.partial = true;
+  piece.result = worker == merger ? slot : allocate(step, worker, rows, RowKind::State);
+  if (worker != merger) {
+    transfers_.push_back({piece.result, slot, rows, RowKind::State});
+  }
+  if (partials.placed == std::ssize(workers)) {
+    due_after(step).merged_planes.push_back(piece.plane);
+  }
+}
+
+void Results::advance(int step) {
+  if (auto due = due_.extract(step)) {
+    for (auto& [rank, unpack] : due.mapped().unpacks) {
+      draft_.builder.add(rank, plan::Lane::Compute, std::move(unpack));
+    }
+    merge(step, due.mapped().merged_planes);
+    for (const Address buffer : due.mapped().buffers) {
+      draft_.builder.release(buffer);
+    }
+  }
+  for (const Finished& finished : std::exchange(finished_, {})) {
+    for (int rank = 0; rank < draft_.problem.ranks(); ++rank) {
+      if (finished.owner == kText || finished.owner == rank) {
+        deliver(step, finished, rank);
+      }
+    }
+  }
+  if (!transfers_.empty()) {
+    for (const Address staging :
+         add_transfers(draft_.builder, draft_.topology, std::exchange(transfers_, {}))) {
+      due_after(step).buffers.push_back(staging);
+    }
+  }
+}
+
+void Results::merge(int step, const std::vector<int>& planes) {
+  const std::int64_t rows = draft_.problem.shape().text_tokens;
+  std::map<int, plan::Merge> merges;
+  for (const int plane : planes) {
+    const Partials& partials = partials_.at(plane);
+    const int rank = partials.states.rank();
+    const Address output = allocate(step, rank, rows, RowKind::Elements);
+    const Address lse = allocate(step, rank, rows, RowKind::Lse);
+    merges[rank].runs.push_back({partials.states, partials.placed, rows, output, lse});
+    finished_.push_back({plane, kText, output, lse});
+    due_after(step).buffers.push_back(partials.states);
+  }
+  for (auto& [rank, operation] : merges) {
+    draft_.builder.add(rank, std::move(operation));
+  }
+}
+
+void Results::deliver(int step, const Finished& finished, int rank) {
+  const std::int64_t rows = draft_.residency.shard(finished.owner).rows();
+  for (auto [from, tensor] :
+       {std::pair(finished.output, Space::Output), std::pair(finished.lse, Space::Lse)}) {
+    if (!from) {
+      continue;
+    }
+    const RowKind kind = plan::row_kind(tensor);
+    if (from.rank() != rank) {
+      const Address landing = allocate(step, rank, rows, kind);
+      transfers_.push_back({from, landing, rows, kind});
+      from = landing;
+    }
+    due_after(step).unpacks[rank].runs.push_back(
+        {from, draft_.caller(rank, finished.owner, tensor, finished.plane), rows, kind});
+  }
+}
+
+}  // namespace seqweave::planner

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "planner/draft.hpp"
+
+namespace seqweave::planner {
+
+/// Writes the operations that take results to the callers' tensors: outputs go home, and text
+/// that several workers attended is merged by one of them, so that all ranks get the same bits.
+class Results {
+ public:
+  explicit Results(const Draft& draft);
+
+  /// Decides where the states and results of a worker's step go, before that step is written.
+  void place(int step, int worker);
+
+  /// Unpacks and merges what was sent some steps ago, and sends what `step` finished.
+  void advance(int step);
+
+  bool in_flight() const { return !due_.empty(); }
+
+ private:
+  /// Finished rows of one plane and owner, in an arena.
+  struct Finished {
+    int plane;
+    int owner;
+    plan::Address output;
+    plan::Address lse;
+  };
+
+  /// The partial states of one plane's text, on the rank that merges them.
+  struct Partials {
+    plan::Address states;
+    std::int64_t placed = 0;
+  };
+
+  /// What is done once the transfers of an earlier step have had time to land.
+  struct Due {
+    std::map<int, plan::Copy> unpacks;  ///< By rank.
+    std::vector<int> merged_planes;
+    std::vector<plan::Address> buffers;
+  };
+
+  Due& due_after(int step);
+  plan::Address allocate(int step, int rank, std::int64_t rows, plan::RowKind kind);
+  void place_states(int step, int worker);
+  void place_partial(int step, int worker, Piece& piece);
+  void merge(int step, const std::vector<int>& planes);
+  void deliver(int step, const Finished& finished, int rank);
+
+  const Draft& draft_;
+  std::vector<Finished> finished_;
+  std::vector<plan::CopyRun> transfers_;
+  std::map<int, Partials> partials_;  ///< By plane.
+  std::map<int, Due> due_;            ///< By step.
+};
+
+}  // namespace seqweave::planner

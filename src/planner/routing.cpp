@@ -1,0 +1,164 @@
+#include "planner/routing.hpp"
+
+#include <map>
+#include <span>
+
+#include "base/arithmetic.hpp"
+
+namespace seqweave::planner {
+namespace {
+
+using plan::Address;
+using plan::Copy;
+using plan::CopyRun;
+using plan::Lane;
+
+/// Source bytes that one or more runs read, and where they lie in the sender's staging buffer.
+struct Upload {
+  Address from;
+  std::int64_t bytes;
+  plan::RowKind kind;
+  std::int64_t staged_at = -1;
+};
+
+/// One sender's staged traffic.
+struct Outgoing {
+  std::span<const CopyRun> runs;
+  std::vector<Upload> uploads;  ///< By address.
+  std::vector<Upload*> order;   ///< As they are staged.
+  std::int64_t bytes = 0;
+
+  Upload& upload_of(const CopyRun& run) {
+    return *std::prev(std::ranges::upper_bound(uploads, run.from, {}, &Upload::from));
+  }
+};
+
+/// Joins the sources that overlap, and stages them in the order in which they are first wanted.
+void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
+  std::vector<CopyRun> sorted(outgoing.runs.begin(), outgoing.runs.end());
+  std::ranges::sort(sorted, {}, &CopyRun::from);
+  for (const CopyRun& run : sorted) {
+    if (outgoing.uploads.empty() ||
+        run.from - outgoing.uploads.back().from >= outgoing.uploads.back().bytes) {
+      outgoing.uploads.push_back({run.from, 0, run.kind});
+    }
+    Upload& upload = outgoing.uploads.back();
+    upload.bytes = std::max(upload.bytes, run.from - upload.from + builder.bytes(run.rows, run.kind));
+  }
+  for (const CopyRun& run : outgoing.runs) {
+    Upload& upload = outgoing.upload_of(run);
+    if (upload.staged_at < 0) {
+      constexpr std::int64_t kAlignmentBytes = 16;
+      upload.staged_at = round_up(outgoing.bytes, kAlignmentBytes);
+      outgoing.bytes = upload.staged_at + upload.bytes;
+      outgoing.order.push_back(&upload);
+    }
+  }
+}
+
+/// Calls `visit(slice, part)` for the parts of a run whose rows begin in each slice of the staging
+/// buffer, where the run itself begins at `staged_at`.
+template <class Visit>
+void cut_into_slices(const plan::Builder& builder, CopyRun run, std::int64_t staged_at,
+                     std::int64_t slice_bytes, const Visit& visit) {
+  const std::int64_t row_bytes = builder.bytes(1, run.kind);
+  while (run.rows > 0) {
+    const std::int64_t slice = staged_at / slice_bytes;
+    const std::int64_t rows =
+        std::min(run.rows, ceil_div((slice + 1) * slice_bytes - staged_at, row_bytes));
+    visit(slice, CopyRun{run.from, run.to, rows, run.kind});
+    run = {run.from + rows * row_bytes, run.to + rows * row_bytes, run.rows - rows, run.kind};
+    staged_at += rows * row_bytes;
+  }
+}
+
+/// The traffic moves in slices, so that one comes down while the next goes up.
+std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<const CopyRun> runs) {
+  constexpr std::int64_t kLeastSliceBytes = std::int64_t{2} << 20;
+  constexpr std::int64_t kMostSlices = 8;
+
+  std::vector<Outgoing> senders(ranks);
+  std::int64_t most_bytes = 0;
+  for (int sender = 0; sender < ranks; ++sender) {
+    senders[sender].runs =
+        std::ranges::equal_range(runs, sender, {}, [](const auto& run) { return run.from.rank(); });
+    lay_out(senders[sender], builder);
+    most_bytes = std::max(most_bytes, senders[sender].bytes);
+  }
+  const std::int64_t slices = std::clamp<std::int64_t>(most_bytes / kLeastSliceBytes, 1, kMostSlices);
+
+  std::vector<Address> buffers;
+  std::vector ups(slices, std::vector<Copy>(ranks));
+  std::vector downs(slices, std::vector<Copy>(ranks));
+  for (int sender = 0; sender < ranks; ++sender) {
+    Outgoing& outgoing = senders[sender];
+    const Address staging = builder.allocate(sender, plan::Space::Staging, outgoing.bytes);
+    buffers.push_back(staging);
+    const std::int64_t slice_bytes = ceil_div(outgoing.bytes, slices);
+    for (const Upload* upload : outgoing.order) {
+      const CopyRun up = {upload->from, staging + upload->staged_at,
+                          upload->bytes / builder.bytes(1, upload->kind), upload->kind};
+      cut_into_slices(builder, up, upload->staged_at, slice_bytes, [&](auto slice, CopyRun part) {
+        append_run(ups[slice][sender].runs, part, builder.shape());
+      });
+    }
+    for (const CopyRun& run : outgoing.runs) {
+      const Upload& upload = outgoing.upload_of(run);
+      const std::int64_t staged_at = upload.staged_at + (run.from - upload.from);
+      const CopyRun down = {staging + staged_at, run.to, run.rows, run.kind};
+      cut_into_slices(builder, down, staged_at, slice_bytes, [&](auto slice, CopyRun part) {
+        append_run(downs[slice][run.to.rank()].runs, part, builder.shape());
+      });
+    }
+  }
+  for (std::int64_t slice = 0; slice < slices; ++slice) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      builder.add(rank, Lane::Send, std::move(ups[slice][rank]));
+    }
+    for (int rank = 0; rank < ranks; ++rank) {
+      builder.add(rank, Lane::Receive, std::move(downs[slice][rank]));
+    }
+  }
+  return buffers;
+}
+
+}  // namespace
+
+void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& shape) {
+  if (!runs.empty() && runs.back().kind == run.kind) {
+    CopyRun& last = runs.back();
+    const std::int64_t bytes = last.rows * row_bytes(shape, run.kind);
+    if (last.from + bytes == run.from && last.to + bytes == run.to) {
+      last.rows += run.rows;
+      return;
+    }
+  }
+  if (run.rows > 0) {
+    runs.push_back(run);
+  }
+}
+
+std::vector<Address> add_transfers(plan::Builder& builder, const Topology& topology,
+                                   std::vector<CopyRun> runs) {
+  // Each sender starts with a different receiver, so that no link serves all senders at once.
+  const auto turn = [&](const CopyRun& run) {
+    return (run.from.rank() + topology.ranks - run.to.rank()) % topology.ranks;
+  };
+  std::ranges::stable_sort(runs, {}, [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
+
+  std::vector<CopyRun> staged;
+  std::map<std::pair<int, int>, Copy> direct;
+  for (const CopyRun& run : runs) {
+    if (topology.route(run.from.rank(), run.to.rank()) == Route::Staged) {
+      staged.push_back(run);
+    } else {
+      append_run(direct[{turn(run), run.from.rank()}].runs, run, builder.shape());
+    }
+  }
+  for (auto& [turn_and_sender, copy] : direct) {
+    builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
+  }
+  return add_staged(builder, topology.ranks, staged);
+}
+
+}  // namespace seqweave::planner

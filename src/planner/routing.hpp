@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/builder.hpp"
+#include "problem/topology.hpp"
+
+namespace seqweave::planner {
+
+/// Adds `run` to a table, as part of the last run if it continues that.
+void append_run(std::vector<plan::CopyRun>& runs, const plan::CopyRun& run, const Shape& shape);
+
+/// Adds the operations that carry runs between the arenas of different ranks, each by its pair's
+/// route. Staged rows go up once, however many ranks want them. Returns the staging buffers,
+/// for the caller to release.
+std::vector<plan::Address> add_transfers(plan::Builder& builder, const Topology& topology,
+                                         std::vector<plan::CopyRun> runs);
+
+}  // namespace seqweave::planner

@@ -1,0 +1,37 @@
+#include "planner/writer.hpp"
+
+#include "planner/attend_table.hpp"
+#include "planner/inputs.hpp"
+#include "planner/results.hpp"
+
+namespace seqweave::planner {
+
+plan::Plan write_plan(const Problem& problem, const Topology& topology, const Schedule& schedule) {
+  // Step n + 2 is packed right after step n is attended, and so travels during step n + 1.
+  constexpr int kStepsAhead = 2;
+  const int steps = static_cast<int>(schedule.steps.size());
+  plan::Builder builder(problem.shape(), problem.ranks());
+  const Residency residency(problem, schedule);
+  const Draft draft{problem, topology, residency, builder};
+  Inputs inputs(draft);
+  Results results(draft);
+
+  for (int step = -kStepsAhead; step < steps || results.in_flight(); ++step) {
+    if (step >= 0 && step < steps) {
+      for (int worker = 0; worker < problem.ranks(); ++worker) {
+        results.place(step, worker);
+        add_attend(builder, problem, residency, step, worker, schedule.steps[step][worker],
+                   inputs.flags(worker));
+      }
+      inputs.release(step);
+    }
+    // Inputs take the links before results do: nothing waits for a result until the end.
+    if (step + kStepsAhead < steps) {
+      inputs.fetch(step + kStepsAhead);
+    }
+    results.advance(step);
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace seqweave::planner

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "plan/plan.hpp"
+#include "planner/schedule.hpp"
+
+namespace seqweave::planner {
+
+/// Turns a schedule into a plan: a software pipeline in which the inputs of later steps and the
+/// results of earlier ones travel while a step is attended.
+plan::Plan write_plan(const Problem& problem, const Topology& topology, const Schedule& schedule);
+
+}  // namespace seqweave::planner

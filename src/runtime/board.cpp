@@ -1,0 +1,188 @@
+#include "runtime/board.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <fstream>
+#include <thread>
+
+#include "base/fail.hpp"
+
+namespace seqweave::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// On a cache line of its own, since devices and other cores poll it.
+struct alignas(128) Word {
+  std::uint64_t value;
+};
+
+std::uint64_t load(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_acquire);
+}
+
+void store(std::uint64_t& word, std::uint64_t value) {
+  std::atomic_ref(word).store(value, std::memory_order_release);
+}
+
+}  // namespace
+
+struct Board::Header {
+  Word failure_claimed;
+  Word failure_written;
+  Word released;
+  std::array<char, 1024> failure;
+};
+
+struct Board::Seat {
+  std::array<Word, kCounters> reached;
+  std::array<Word, kCounters> enqueued;
+  Word posted;
+  Word closed;
+  /// A rank is at most one exchange ahead of the slowest reader, so two boxes are enough.
+  std::array<std::array<std::byte, kMailBytes>, 2> mail;
+  std::array<std::size_t, 2> mail_bytes;
+};
+
+std::size_t Board::bytes(int ranks) { return sizeof(Header) + ranks * sizeof(Seat); }
+
+Board::Board(device::Memory memory, int rank, std::vector<int> processes, Patience patience)
+    : memory_(std::move(memory)),
+      rank_(rank),
+      processes_(std::move(processes)),
+      patience_(std::move(patience)) {}
+
+Board::Header& Board::header() const { return *reinterpret_cast<Header*>(memory_.get()); }
+
+Board::Seat& Board::seat(int rank) const {
+  return reinterpret_cast<Seat*>(memory_.get() + sizeof(Header))[rank];
+}
+
+void Board::exchange(std::span<const std::byte> mine, std::span<std::byte> all,
+                     std::string_view purpose) {
+  const std::size_t box = ++exchanges_ % 2;
+  std::ranges::copy(mine, seat(rank_).mail[box].begin());
+  seat(rank_).mail_bytes[box] = mine.size();
+  store(seat(rank_).posted.value, exchanges_);
+  for (int rank = 0; rank < size(); ++rank) {
+    await(rank, seat(rank).posted.value, exchanges_, purpose);
+    if (seat(rank).mail_bytes[box] != mine.size()) {
+      fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call", rank_,
+                       rank, purpose);
+    }
+    std::copy_n(seat(rank).mail[box].begin(), mine.size(), all.subspan(rank * mine.size()).begin());
+  }
+}
+
+void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
+                  std::string_view purpose) const {
+  if (load(word) >= value) {
+    return;
+  }
+  const Clock::time_point start = Clock::now();
+  Clock::time_point next_check = start + 50ms;
+  while (true) {
+    const Clock::time_point now = Clock::now();
+    const bool slow_checks = now >= next_check;
+    // Read before the word: a rank may well do its part and then fail or leave.
+    const bool failed = load(header().failure_written.value) != 0;
+    const bool closed = has_closed(rank);
+    const bool died = slow_checks && has_died(rank);
+    if (load(word) >= value) {
+      return;
+    }
+    if (failed) {
+      throw_if_failed();
+    }
+    if (closed || died) {
+      fail<GroupError>("rank {} {} while rank {} was waiting for it to {}", rank,
+                       closed ? "closed the group" : "died", rank_, purpose);
+    }
+    if (now - start > patience_.timeout) {
+      fail<GroupError>("rank {} timed out after {:g} s waiting for rank {} to {}", rank_,
+                       patience_.timeout.count(), rank, purpose);
+    }
+    if (slow_checks) {
+      next_check = now + 50ms;
+      if (patience_.on_wait) {
+        patience_.on_wait();
+      }
+    }
+    // Ranks in step answer within microseconds; after that the core is better given away.
+    if (now - start < 1ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(50us);
+    }
+  }
+}
+
+std::uint64_t* Board::flag(int rank, int counter) const {
+  return &seat(rank).reached[counter].value;
+}
+
+std::uint64_t Board::reached(int rank, int counter) const { return load(*flag(rank, counter)); }
+
+void Board::mark_enqueued(int counter, std::uint64_t value) {
+  store(seat(rank_).enqueued[counter].value, value);
+}
+
+std::uint64_t Board::enqueued(int rank, int counter) const {
+  return load(seat(rank).enqueued[counter].value);
+}
+
+void Board::await_enqueued(const Signal& signal) const {
+  constexpr std::array<std::string_view, kCounters> kPurposes = {
+      "attend its part of the call", "send its part of the call", "receive its part of the call",
+      "finish the previous call"};
+  await(signal.rank, seat(signal.rank).enqueued[signal.counter].value, signal.value,
+        kPurposes[signal.counter]);
+}
+
+void Board::report_failure(std::string_view message) noexcept {
+  Header& shared = header();
+  if (std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0) {
+    std::ranges::copy(message.substr(0, shared.failure.size() - 1), shared.failure.begin());
+    store(shared.failure_written.value, 1);
+  }
+}
+
+void Board::throw_if_failed() const {
+  if (load(header().failure_written.value) != 0) {
+    fail<GroupError>("the group has failed and takes no more calls: {}", header().failure.data());
+  }
+}
+
+void Board::release_waits() {
+  constexpr std::uint64_t kBeyondAnyCall = std::uint64_t{1} << 62U;
+  store(header().released.value, 1);
+  for (int rank = 0; rank < size(); ++rank) {
+    for (int counter = 0; counter < kCounters && rank != rank_; ++counter) {
+      store(*flag(rank, counter), kBeyondAnyCall);
+    }
+  }
+}
+
+const std::uint64_t* Board::released() const { return &header().released.value; }
+
+void Board::mark_closed() { store(seat(rank_).closed.value, 1); }
+
+bool Board::has_closed(int rank) const { return load(seat(rank).closed.value) != 0; }
+
+bool Board::has_died(int rank) const {
+  if (processes_[rank] == getpid()) {
+    return false;
+  }
+  // A process that nobody has reaped yet still takes signals, so its state is read instead.
+  std::ifstream file(fmt::format("/proc/{}/stat", processes_[rank]));
+  std::string status;
+  std::getline(file, status);
+  const std::size_t name_end = status.rfind(") ");
+  return name_end == std::string::npos || status[name_end + 2] == 'Z';
+}
+
+}  // namespace seqweave::runtime

@@ -1,0 +1,201 @@
+#include "runtime/executor.hpp"
+
+#include "seqweave/error.hpp"
+
+namespace seqweave::runtime {
+namespace {
+
+using plan::Lane;
+using plan::Space;
+
+constexpr int kCompute = static_cast<int>(Lane::Compute);
+constexpr int kSend = static_cast<int>(Lane::Send);
+constexpr int kReceive = static_cast<int>(Lane::Receive);
+
+kernels::AttentionTensors bind_attention(const Shape& shape, const Call& call,
+                                         const Workspace& workspace) {
+  kernels::AttentionTensors bound{.states = reinterpret_cast<float*>(workspace.arena()),
+                                  .valid = reinterpret_cast<std::uint8_t*>(workspace.arena()),
+                                  .scale = call.scale};
+  for (const bool text : {false, true}) {
+    bound.sets[text ? kTextSet : kCallerSet] = {
+        call[text_if(text, Space::Query)], call[text_if(text, Space::Key)],
+        call[text_if(text, Space::Value)], call[text_if(text, Space::Output)],
+        call[text_if(text, Space::Lse)]};
+  }
+  const auto flat = [&](ElementType type, std::int64_t channels) {
+    const std::int64_t rows = workspace.own().arena_bytes / (channels * element_bytes(type));
+    return Tensor::packed(workspace.arena(), type, call[Space::Query].device,
+                          {1, rows, 1, channels});
+  };
+  const Tensor rows = flat(shape.type, shape.head_dim);
+  bound.sets[kArenaSet] = {rows, rows, rows, rows, flat(ElementType::Float32, 1)};
+  return bound;
+}
+
+kernels::RowMemory bind_rows(const Program& program, const Call& call, const Workspace& workspace) {
+  kernels::RowMemory bound{.tensors = {}, .arena = workspace.arena()};
+  for (int index = 0; index < kernels::kRowTensors; ++index) {
+    const bool text = index >= tensor_index(Space::TextQuery);
+    bound.tensors[index] = {
+        call.tensors[index],
+        text ? nullptr : reinterpret_cast<const std::int32_t*>(program.row_order.get())};
+  }
+  return bound;
+}
+
+}  // namespace
+
+Executor::Executor(device::Context& context, Membership& membership, Kernels kernels,
+                   bool own_compute_queue)
+    : context_(context),
+      board_(membership.board),
+      kernels_(std::move(kernels)),
+      workspace_(context, membership),
+      inputs_ready_(context.make_event()),
+      last_run_(context.make_event()) {
+  if (own_compute_queue) {
+    queues_[kCompute] = context.make_queue();
+  }
+  if (board_.size() > 1) {
+    queues_[kSend] = context.make_queue();
+    queues_[kReceive] = context.make_queue();
+    if (context.properties().device.kind == DeviceKind::Cuda) {
+      watchdog_.emplace(board_);
+    }
+  }
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    previous_call_.push_back({rank, kCallCounter, 0});
+  }
+}
+
+Executor::~Executor() {
+  try {
+    drain();
+  } catch (const Error& error) {
+    board_.report_failure(error.what());
+  }
+}
+
+void Executor::begin(device::Queue& caller) {
+  if (queues_[kCompute]) {
+    caller.record(*inputs_ready_);
+  }
+}
+
+int Executor::processors(const device::Queue& caller) const {
+  return (queues_[kCompute] ? *queues_[kCompute] : caller).processors();
+}
+
+Program Executor::compile(const Problem& problem, const plan::Plan& plan,
+                          const device::Queue& caller) {
+  return runtime::compile(problem, plan, board_.rank(), context_, kernels_, processors(caller));
+}
+
+void Executor::run(Program& program, const Call& call, device::Queue& caller) {
+  if (!workspace_.fits(program.footprints)) {
+    drain();
+    workspace_.grow(program.footprints);
+  }
+  device::Queue& compute = queues_[kCompute] ? *queues_[kCompute] : caller;
+  if (&compute != &caller) {
+    compute.wait(*inputs_ready_);
+  }
+  // The previous call may have come on another stream, and it used the same arena.
+  compute.wait(*last_run_);
+  last_run_ = program.last_run;
+  ++calls_;
+
+  // Even a call that is given up half-way has work in flight on the caller's tensors.
+  const auto close_call = [&] {
+    if (board_.size() > 1) {
+      kernels_.rows->spoil_if(
+          board_.released(),
+          {call[Space::Output], call[Space::Lse], call[Space::TextOutput], call[Space::TextLse]},
+          compute);
+      signal(compute, kCallCounter, calls_);
+    }
+    compute.record(*last_run_);
+    if (&compute != &caller) {
+      caller.wait(*last_run_);
+    }
+  };
+  try {
+    open_call(compute);
+    enqueue(program, call, compute);
+  } catch (...) {
+    close_call();
+    throw;
+  }
+  close_call();
+}
+
+void Executor::open_call(device::Queue& compute) {
+  if (board_.size() == 1) {
+    return;
+  }
+  signal(compute, kCompute, calls_ * kSignalsPerCall);
+  // Sending overwrites what peers may still be using: their arenas and this rank's staging memory.
+  wait(*queues_[kSend], previous_call_, calls_ - 1);
+  wait(*queues_[kReceive], std::span(previous_call_).subspan(board_.rank(), 1), calls_ - 1);
+}
+
+void Executor::enqueue(const Program& program, const Call& call, device::Queue& compute) {
+  const kernels::AttentionTensors attention_tensors = bind_attention(program.shape, call, workspace_);
+  const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
+  const std::uint64_t base = calls_ * kSignalsPerCall;
+  for (const Instruction& instruction : program.instructions) {
+    const int lane = static_cast<int>(instruction.lane);
+    device::Queue& queue = lane == kCompute ? compute : *queues_[lane];
+    wait(queue, instruction.waits, base);
+    if (const auto* transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
+      copies_.clear();
+      for (const Transfer& transfer : *transfers) {
+        copies_.push_back({workspace_.resolve(transfer.to), workspace_.resolve(transfer.from),
+                           static_cast<std::size_t>(transfer.bytes)});
+      }
+      queue.copy(copies_);
+    } else if (const auto* rows = std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
+      (*rows)->run(row_memory, queue);
+    } else {
+      std::get<std::unique_ptr<kernels::AttentionLaunch>>(instruction.work)
+          ->run(attention_tensors, queue);
+    }
+    if (instruction.sequence != 0) {
+      signal(queue, lane, base + instruction.sequence);
+    }
+  }
+  wait(compute, program.ends, base);
+}
+
+void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base) {
+  flags_.clear();
+  for (const Signal& signal : signals) {
+    const std::uint64_t value = base + signal.value;
+    board_.await_enqueued({signal.rank, signal.counter, value});
+    flags_.push_back({board_.flag(signal.rank, signal.counter), value});
+  }
+  queue.wait(flags_);
+}
+
+void Executor::signal(device::Queue& queue, int counter, std::uint64_t value) {
+  queue.signal({board_.flag(board_.rank(), counter), value});
+  board_.mark_enqueued(counter, value);
+}
+
+void Executor::release_workspace() {
+  drain();
+  workspace_.release();
+}
+
+void Executor::drain() {
+  last_run_->synchronize();
+  if (watchdog_) {
+    watchdog_->set_draining(true);
+    queues_[kSend]->synchronize();
+    queues_[kReceive]->synchronize();
+    watchdog_->set_draining(false);
+  }
+}
+
+}  // namespace seqweave::runtime

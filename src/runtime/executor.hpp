@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/program.hpp"
+#include "runtime/watchdog.hpp"
+#include "runtime/workspace.hpp"
+
+namespace seqweave::runtime {
+
+/// The caller's side of one call.
+struct Call {
+  std::array<Tensor, kernels::kRowTensors> tensors;  ///< By `tensor_index`; absent ones empty.
+  float scale = 1.0F;
+
+  Tensor& operator[](plan::Space space) { return tensors[tensor_index(space)]; }
+  const Tensor& operator[](plan::Space space) const { return tensors[tensor_index(space)]; }
+};
+
+/// Runs one rank's programs on its three queues.
+///
+/// A queue is told to wait for a signal only once the signalling rank has enqueued it. So the
+/// order of submission, over all ranks, is one in which the work can finish, however streams are
+/// mapped onto hardware queues, and a rank that never arrives leaves no stream waiting.
+class Executor {
+ public:
+  /// With `own_compute_queue`, kernels run on a queue of the context rather than on the caller's.
+  Executor(device::Context& context, Membership& membership, Kernels kernels,
+           bool own_compute_queue);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  /// Marks the point in the caller's queue at which the inputs are ready. Ranks of one process may
+  /// share that queue, so each must do this before any can `run`.
+  void begin(device::Queue& caller);
+
+  /// The processors that a call on that queue would use.
+  int processors(const device::Queue& caller) const;
+  Program compile(const Problem& problem, const plan::Plan& plan, const device::Queue& caller);
+
+  /// Collective. Enqueues the program, and makes the caller's queue wait for its end.
+  void run(Program& program, const Call& call, device::Queue& caller);
+
+  /// Collective.
+  void release_workspace();
+
+  /// Waits until this rank's queues are idle.
+  void drain();
+
+  const plan::Footprint& footprint() const { return workspace_.own(); }
+  std::string kernel_name() const { return kernels_.attention->name(); }
+
+ private:
+  void open_call(device::Queue& compute);
+  void enqueue(const Program& program, const Call& call, device::Queue& compute);
+  void wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base);
+  void signal(device::Queue& queue, int counter, std::uint64_t value);
+
+  device::Context& context_;
+  Board& board_;
+  Kernels kernels_;
+  Workspace workspace_;
+  std::array<std::unique_ptr<device::Queue>, plan::kLanes> queues_;
+  std::unique_ptr<device::Event> inputs_ready_;
+  std::shared_ptr<device::Event> last_run_;
+  std::optional<Watchdog> watchdog_;
+  std::uint64_t calls_ = 0;
+  // Kept between calls so that a repeated call allocates nothing.
+  std::vector<Signal> previous_call_;
+  std::vector<device::FlagValue> flags_;
+  std::vector<device::ByteCopy> copies_;
+};
+
+}  // namespace seqweave::runtime

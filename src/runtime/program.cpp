@@ -1,0 +1,190 @@
+#include "runtime/program.hpp"
+
+#include <limits>
+#include <ranges>
+
+#include "base/fail.hpp"
+
+namespace seqweave::runtime {
+namespace {
+
+using plan::Address;
+using plan::RowKind;
+using plan::Space;
+using Work = decltype(Instruction::work);
+
+/// Translates a plan's addresses into the tensors and rows that kernels speak of.
+class Translator {
+ public:
+  Translator(const Problem& problem, int rank, const Kernels& kernels, int processors)
+      : shape_(problem.shape()),
+        tokens_(problem.shard(rank).tokens.size()),
+        kernels_(kernels),
+        processors_(processors) {}
+
+  Work operator()(const plan::Copy& copy) {
+    table_bytes_ += std::ssize(copy.runs) * std::int64_t{sizeof(kernels::PackRun)};
+    if (is_tensor(copy.runs.front().from.space())) {
+      return pack(copy, kernels::PackDirection::ToArena);
+    }
+    if (is_tensor(copy.runs.front().to.space())) {
+      return pack(copy, kernels::PackDirection::FromArena);
+    }
+    std::vector<Transfer> transfers;
+    for (const plan::CopyRun& run : copy.runs) {
+      transfers.push_back({run.from, run.to, run.rows * row_bytes(shape_, run.kind)});
+    }
+    return transfers;
+  }
+
+  Work operator()(const plan::Attend& attend) {
+    kernels::AttentionWork work{.type = shape_.type, .head_dim = static_cast<int>(shape_.head_dim)};
+    work.keys.reserve(attend.keys.size());
+    for (const plan::KeyRun& run : attend.keys) {
+      work.keys.push_back({.set = set_of(run.key),
+                           .key_row = narrow(row_of(run.key)),
+                           .value_row = narrow(row_of(run.value)),
+                           .rows = narrow(run.rows),
+                           .valid_index = narrow(arena_index(run.valid, 1))});
+    }
+    for (const plan::QueryRun& run : attend.queries) {
+      work.queries.push_back({.batch = narrow(run.plane / shape_.heads),
+                              .head = narrow(run.plane % shape_.heads),
+                              .rows = narrow(run.rows),
+                              .query_set = set_of(run.query),
+                              .query_row = narrow(row_of(run.query)),
+                              .keys_begin = run.keys_begin,
+                              .keys_end = run.keys_end,
+                              .output_set = set_of(run.output),
+                              .output_row = run.output ? narrow(row_of(run.output)) : 0,
+                              .lse_row = run.lse ? row_of(run.lse, RowKind::Lse) : kernels::kNone,
+                              .state_in = arena_index(run.state_in, sizeof(float)),
+                              .state_out = arena_index(run.state_out, sizeof(float))});
+    }
+    table_bytes_ += std::ssize(work.keys) * std::int64_t{sizeof(kernels::KeyRun)} +
+                    std::ssize(work.queries) * std::int64_t{sizeof(kernels::QueryRun)};
+    return kernels_.attention->prepare(work, processors_);
+  }
+
+  Work operator()(const plan::Merge& merge) const {
+    std::vector<kernels::MergeRun> runs;
+    for (const plan::MergeRun& run : merge.runs) {
+      runs.push_back({run.states.offset_bytes(), run.output.offset_bytes(), arena_index(run.lse, 1),
+                      narrow(run.parts), narrow(run.rows)});
+    }
+    return kernels_.rows->prepare_merge(std::move(runs), shape_.type, narrow(shape_.head_dim));
+  }
+
+  std::int64_t table_bytes() const { return table_bytes_; }
+
+ private:
+  static std::int32_t narrow(std::int64_t index) {
+    if (index > std::numeric_limits<std::int32_t>::max()) {
+      fail("the problem needs row {} of one buffer; expected fewer than 2^31", index);
+    }
+    return static_cast<std::int32_t>(index);
+  }
+
+  static int set_of(Address address) {
+    if (!is_tensor(address.space())) {
+      return address ? kArenaSet : kCallerSet;
+    }
+    return is_text(address.space()) ? kTextSet : kCallerSet;
+  }
+
+  static std::int64_t arena_index(Address address, std::int64_t unit_bytes) {
+    return address ? address.offset_bytes() / unit_bytes : kernels::kNone;
+  }
+
+  std::int64_t plane_rows(Space tensor) const {
+    return is_text(tensor) ? shape_.text_tokens : tokens_;
+  }
+
+  /// Within its plane, for a tensor.
+  std::int64_t row_of(Address address, RowKind kind = RowKind::Elements) const {
+    const std::int64_t row = address.offset_bytes() / row_bytes(shape_, kind);
+    return is_tensor(address.space()) ? row % plane_rows(address.space()) : row;
+  }
+
+  Work pack(const plan::Copy& copy, kernels::PackDirection direction) const {
+    const bool to_arena = direction == kernels::PackDirection::ToArena;
+    std::vector<kernels::PackRun> runs;
+    for (const plan::CopyRun& run : copy.runs) {
+      const Address tensor = to_arena ? run.from : run.to;
+      const Address arena = to_arena ? run.to : run.from;
+      const std::int64_t size = row_bytes(shape_, run.kind);
+      const std::int64_t heads = run.kind == RowKind::Flag ? 1 : shape_.heads;
+      const std::int64_t tokens = plane_rows(tensor.space());
+      // A run of the plan may go on into the next plane.
+      for (std::int64_t done = 0; done < run.rows; done += runs.back().rows) {
+        const std::int64_t row = tensor.offset_bytes() / size + done;
+        runs.push_back({.tensor = tensor_index(tensor.space()),
+                        .batch = narrow(row / tokens / heads),
+                        .head = narrow(row / tokens % heads),
+                        .first_row = narrow(row % tokens),
+                        .rows = narrow(std::min(run.rows - done, tokens - row % tokens)),
+                        .row_bytes = narrow(size),
+                        .arena_offset_bytes = arena.offset_bytes() + done * size});
+      }
+    }
+    return kernels_.rows->prepare_pack(std::move(runs), direction);
+  }
+
+  Shape shape_;
+  std::int64_t tokens_;
+  const Kernels& kernels_;
+  int processors_;
+  std::int64_t table_bytes_ = 0;
+};
+
+}  // namespace
+
+Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
+                const Kernels& kernels, int processors) {
+  if (plan.operations.size() >= kSignalsPerCall) {
+    fail("the plan has {} operations; expected fewer than {}", plan.operations.size(),
+         kSignalsPerCall);
+  }
+  Program program{.shape = plan.shape, .footprints = plan.footprints, .load = loads(plan)[rank]};
+  program.last_run = context.make_event();
+  if (const auto& rows = problem.shard(rank).caller_rows; !rows.empty()) {
+    program.row_order = context.upload(rows);
+  }
+
+  // An operation's place in the plan rises along every lane, so it serves as its sequence.
+  const auto signal_of = [&](std::size_t index) {
+    const plan::Operation& operation = plan.operations[index];
+    return Signal{operation.rank, static_cast<int>(operation.lane), index + 1};
+  };
+  std::vector<bool> awaited(plan.operations.size());
+  for (const plan::Operation& operation : plan.operations) {
+    for (const std::int32_t earlier : operation.after) {
+      awaited[earlier] = true;
+    }
+  }
+  for (const std::int32_t last : plan.ends | std::views::join) {
+    awaited[last] = true;
+  }
+  for (const std::int32_t last : plan.ends[rank]) {
+    program.ends.push_back(signal_of(last));
+  }
+
+  Translator translator(problem, rank, kernels, processors);
+  for (std::size_t index = 0; index < plan.operations.size(); ++index) {
+    const plan::Operation& operation = plan.operations[index];
+    if (operation.rank != rank) {
+      continue;
+    }
+    Instruction& instruction = program.instructions.emplace_back();
+    instruction.lane = operation.lane;
+    for (const std::int32_t earlier : operation.after) {
+      instruction.waits.push_back(signal_of(earlier));
+    }
+    instruction.work = std::visit(translator, operation.action);
+    instruction.sequence = awaited[index] ? signal_of(index).value : 0;
+  }
+  program.table_bytes = translator.table_bytes();
+  return program;
+}
+
+}  // namespace seqweave::runtime

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "kernels/attention.hpp"
+#include "kernels/rows.hpp"
+#include "plan/plan.hpp"
+#include "runtime/board.hpp"
+
+namespace seqweave::runtime {
+
+/// A lane's counter is `call * kSignalsPerCall + sequence`, with calls counted from 1.
+constexpr std::uint64_t kSignalsPerCall = std::uint64_t{1} << 24U;
+
+/// The tensor sets of an attention launch.
+constexpr int kCallerSet = 0;
+constexpr int kTextSet = 1;
+constexpr int kArenaSet = 2;
+
+/// The place of one of the caller's tensors in `RowMemory::tensors`.
+constexpr int tensor_index(plan::Space space) {
+  return static_cast<int>(space) - static_cast<int>(plan::Space::Query);
+}
+static_assert(tensor_index(plan::Space::TextLse) + 1 == kernels::kRowTensors);
+
+struct Transfer {
+  plan::Address from;
+  plan::Address to;
+  std::int64_t bytes;
+};
+
+struct Instruction {
+  plan::Lane lane = plan::Lane::Compute;
+  std::vector<Signal> waits;  ///< Their values are sequences.
+  std::variant<std::vector<Transfer>, std::unique_ptr<kernels::AttentionLaunch>,
+               std::unique_ptr<kernels::RowLaunch>>
+      work;
+  std::uint64_t sequence = 0;  ///< To signal afterwards; 0 if nothing waits for it.
+};
+
+/// One rank's part of a plan, with its tables on the device. It holds no address of the workspace
+/// or of a tensor, so it serves any call with the same problem.
+struct Program {
+  Shape shape;
+  std::vector<plan::Footprint> footprints;
+  plan::Load load;
+  std::vector<Instruction> instructions;
+  std::vector<Signal> ends;  ///< What the compute lane waits for last.
+  device::Memory row_order;       ///< `Shard::caller_rows`; null if that is empty.
+  std::int64_t table_bytes = 0;   ///< An estimate.
+  /// Reached when the latest run has ended. The program must live until then.
+  std::shared_ptr<device::Event> last_run;
+};
+
+struct Kernels {
+  std::unique_ptr<kernels::AttentionKernel> attention;
+  std::unique_ptr<kernels::RowKernels> rows;
+};
+
+Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
+                const Kernels& kernels, int processors);
+
+}  // namespace seqweave::runtime

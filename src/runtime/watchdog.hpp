@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <thread>
+
+#include "runtime/board.hpp"
+
+namespace seqweave::runtime {
+
+/// A stream's wait has no time limit. This thread watches the counters while a call is on the
+/// device; if a rank dies or all stand still for the time-out, it fails the group and lets the
+/// waits pass.
+class Watchdog {
+ public:
+  explicit Watchdog(Board& board);
+
+  /// While set, the queues count as busy whatever the counters say: a call that was given up
+  /// leaves work on the transfer lanes that nothing joins.
+  void set_draining(bool draining) { draining_ = draining; }
+
+ private:
+  void watch(const std::stop_token& stop);
+  bool busy() const;
+  std::uint64_t progress() const;
+  /// Empty if there is no reason to give up yet.
+  std::string diagnose(std::chrono::duration<double> stalled) const;
+
+  Board& board_;
+  std::atomic<bool> draining_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace seqweave::runtime

@@ -1,0 +1,6 @@
+seqweave_layer(transport SOURCES transport.cpp host/transport.cpp USES seqweave_device)
+if(SEQWEAVE_CUDA)
+  target_sources(seqweave_transport PRIVATE ipc/transport.cpp)
+else()
+  target_sources(seqweave_transport PRIVATE ipc/absent.cpp)
+endif()

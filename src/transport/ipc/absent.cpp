@@ -1,0 +1,16 @@
+// Stands in for this folder in a build without CUDA, where no CUDA context can be opened.
+
+#include "base/fail.hpp"
+#include "transport/transport.hpp"
+
+namespace seqweave::transport {
+
+std::unique_ptr<Transport> make_ipc_transport(device::Context& /*context*/) {
+  fail<DeviceError>("seqweave was built without CUDA");
+}
+
+bool enable_peer_access(const device::Context& /*context*/, std::string_view /*uuid*/) {
+  return false;
+}
+
+}  // namespace seqweave::transport

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <variant>
+
+#include "plan/plan.hpp"
+
+namespace seqweave::verify {
+
+struct Access {
+  plan::Address address;
+  std::int64_t rows;
+  plan::RowKind kind;
+  bool writes;
+};
+
+/// Calls `visit(access)` for everything that an operation reads and writes.
+template <class Visit>
+void for_each_access(const plan::Operation& operation, const Visit& visit) {
+  using plan::RowKind;
+  const auto optional = [&](Access access) {
+    if (access.address) {
+      visit(access);
+    }
+  };
+  if (const auto* copy = std::get_if<plan::Copy>(&operation.action)) {
+    for (const plan::CopyRun& run : copy->runs) {
+      visit(Access{run.from, run.rows, run.kind, false});
+      visit(Access{run.to, run.rows, run.kind, true});
+    }
+  } else if (const auto* attend = std::get_if<plan::Attend>(&operation.action)) {
+    for (const plan::KeyRun& run : attend->keys) {
+      visit(Access{run.key, run.rows, RowKind::Elements, false});
+      visit(Access{run.value, run.rows, RowKind::Elements, false});
+      optional({run.valid, run.rows, RowKind::Flag, false});
+    }
+    for (const plan::QueryRun& run : attend->queries) {
+      visit(Access{run.query, run.rows, RowKind::Elements, false});
+      // A state that continues in place is one access: the rows that write it are its readers.
+      if (run.state_in != run.state_out) {
+        optional({run.state_in, run.rows, RowKind::State, false});
+      }
+      optional({run.state_out, run.rows, RowKind::State, true});
+      optional({run.output, run.rows, RowKind::Elements, true});
+      optional({run.lse, run.rows, RowKind::Lse, true});
+    }
+  } else {
+    for (const plan::MergeRun& run : std::get<plan::Merge>(operation.action).runs) {
+      visit(Access{run.states, run.parts * run.rows, RowKind::State, false});
+      visit(Access{run.output, run.rows, RowKind::Elements, true});
+      optional({run.lse, run.rows, RowKind::Lse, true});
+    }
+  }
+}
+
+}  // namespace seqweave::verify

@@ -1,0 +1,72 @@
+#include <gtest/gtest.h>
+
+#include <bitset>
+#include <cmath>
+#include <random>
+
+#include "base/byte_map.hpp"
+#include "base/elements.hpp"
+
+namespace seqweave {
+namespace {
+
+constexpr int kUniverse = 64;
+
+std::bitset<kUniverse> bits_of(std::span<const TokenRange> ranges) {
+  std::bitset<kUniverse> bits;
+  for (const TokenRange range : ranges) {
+    for (std::int64_t token = range.begin; token < range.end; ++token) {
+      bits.set(token);
+    }
+  }
+  return bits;
+}
+
+TEST(RangeSet, AgreesWithABitset) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::mt19937 generator(seed);
+    std::array<std::vector<TokenRange>, 2> lists;
+    for (int index = 0; index < 12; ++index) {
+      const auto begin = static_cast<std::int64_t>(generator() % (kUniverse - 8));
+      lists[index % 2].push_back({begin, begin + static_cast<std::int64_t>(generator() % 8)});
+    }
+    const TokenSet first(lists[0]);
+    const TokenSet second(lists[1]);
+    EXPECT_EQ(first.size(), bits_of(lists[0]).count());
+    EXPECT_EQ(bits_of(first.united(second).ranges()), bits_of(lists[0]) | bits_of(lists[1]));
+    EXPECT_EQ(bits_of(first.intersected(second).ranges()), bits_of(lists[0]) & bits_of(lists[1]));
+  }
+}
+
+TEST(ByteMap, KeepsWhatAnAssignmentDoesNotCover) {
+  ByteMap<int> map;
+  map.assign({10, 30}, 1);
+  map.assign({20, 25}, 2);
+  std::vector<std::array<std::int64_t, 3>> seen;
+  map.visit({5, 28}, [&](ByteRange bytes, int value) { seen.push_back({bytes.begin, bytes.end, value}); });
+  const decltype(seen) expected = {{5, 10, 0}, {10, 20, 1}, {20, 25, 2}, {25, 28, 1}};
+  EXPECT_EQ(seen, expected);
+}
+
+TEST(Elements, Float16FollowsItsDefinitionAndRoundsTiesToEven) {
+  for (std::uint16_t bits = 0; bits < 0x7C00; ++bits) {
+    const int exponent = bits / 1024;
+    const auto significand = static_cast<float>(bits % 1024 + (exponent > 0 ? 1024 : 0));
+    const float step = std::ldexp(1.0F, std::max(exponent, 1) - 25);
+    ASSERT_EQ(float16_to_float(bits), significand * step);
+    ASSERT_EQ(float_to_float16(-significand * step), bits | 0x8000U);
+    ASSERT_EQ(float_to_float16((significand + 0.5F) * step), bits + bits % 2);
+  }
+  EXPECT_TRUE(std::isinf(float16_to_float(float_to_float16(1e6F))));
+  EXPECT_TRUE(std::isnan(float16_to_float(float_to_float16(NAN))));
+}
+
+TEST(Elements, BFloat16RoundsTiesToEven) {
+  EXPECT_EQ(bfloat16_to_float(float_to_bfloat16(257)), 256);
+  EXPECT_EQ(bfloat16_to_float(float_to_bfloat16(259)), 260);
+  EXPECT_EQ(bfloat16_to_float(float_to_bfloat16(257.01F)), 258);
+  EXPECT_TRUE(std::isnan(bfloat16_to_float(float_to_bfloat16(NAN))));
+}
+
+}  // namespace
+}  // namespace seqweave

@@ -1,0 +1,110 @@
+#include "engine_support/cases.hpp"
+
+#include <numeric>
+#include <random>
+
+#include "base/arithmetic.hpp"
+#include "problem/placement_data.hpp"
+#include "verify/verify.hpp"
+
+namespace seqweave::testing {
+
+Case Case::even(int ranks, std::int64_t tokens_each, std::int64_t heads, std::int64_t head_dim) {
+  return {.shape = {.heads = heads, .head_dim = head_dim},
+          .holdings = std::vector<Holding>(ranks, {.tokens = tokens_each})};
+}
+
+Case Case::random(std::uint64_t seed, std::int64_t most_tokens_each) {
+  std::mt19937_64 generator(seed);
+  const auto up_to = [&](std::int64_t most) {
+    return 1 + static_cast<std::int64_t>(generator() % most);
+  };
+  const auto one_in = [&](std::int64_t odds) { return up_to(odds) == 1; };
+  Case drawn;
+  drawn.shape = {.batch = up_to(2),
+                 .heads = up_to(7),
+                 .head_dim = 8 * up_to(3),
+                 .text_tokens = one_in(2) ? up_to(40) : 0,
+                 .type = one_in(2) ? ElementType::BFloat16 : ElementType::Float16,
+                 .wants_lse = one_in(2)};
+  drawn.shape.text_padded = drawn.shape.text_tokens > 0 && one_in(2);
+  for (std::int64_t rank = up_to(6); rank > 0; --rank) {
+    drawn.holdings.push_back({one_in(6) ? 0 : up_to(most_tokens_each), !one_in(4), one_in(3)});
+  }
+  if (drawn.tokens() > 0 && !one_in(4)) {
+    const std::uint64_t mask_seed = generator();
+    const double density = 0.15 * static_cast<double>(up_to(5));
+    const std::int64_t query_size = 16 * up_to(8);
+    drawn.draw_mask(mask_seed, density, query_size, 7 + up_to(100));
+  }
+  if (one_in(3)) {
+    PlacementData data{std::vector<std::int32_t>(drawn.tokens()), {0}};
+    std::iota(data.tokens.begin(), data.tokens.end(), 0);
+    for (int cut = 0; cut < 4 && drawn.tokens() > 0; ++cut) {
+      const std::int64_t length = up_to(drawn.tokens());
+      std::reverse(data.tokens.begin(), data.tokens.begin() + length);
+    }
+    for (const Holding& holding : drawn.holdings) {
+      data.edges.push_back(data.edges.back() + holding.tokens);
+    }
+    drawn.placement = finish_placement(data);
+  }
+  return drawn;
+}
+
+void Case::draw_mask(std::uint64_t seed, double density, std::int64_t query_size,
+                     std::int64_t key_size) {
+  query_block = query_size;
+  key_block = key_size;
+  const std::array extents = {shape.batch, shape.heads, ceil_div(tokens(), query_size),
+                              ceil_div(tokens(), key_size)};
+  std::mt19937 generator(seed);
+  keep.resize(shape.planes() * extents[2] * extents[3]);
+  std::ranges::generate(keep, [&] { return static_cast<double>(generator()) < density * 0x1p32; });
+  mask = BlockMask::from_dense(keep, extents, query_size, key_size);
+}
+
+std::int64_t Case::tokens() const {
+  return std::transform_reduce(holdings.begin(), holdings.end(), std::int64_t{0}, std::plus(),
+                               [](const Holding& holding) { return holding.tokens; });
+}
+
+std::vector<std::int32_t> Case::tokens_of(int rank) const {
+  if (placement) {
+    return {placement->indices(rank).begin(), placement->indices(rank).end()};
+  }
+  std::int64_t first = 0;
+  for (int earlier = 0; earlier < rank; ++earlier) {
+    first += holdings[earlier].tokens;
+  }
+  std::vector<std::int32_t> own(holdings[rank].tokens);
+  std::iota(own.begin(), own.end(), first);
+  return own;
+}
+
+bool Case::keeps(int plane, std::int64_t query, std::int64_t key) const {
+  const std::int64_t row = plane * ceil_div(tokens(), query_block) + query / query_block;
+  return keep.empty() || keep[row * ceil_div(tokens(), key_block) + key / key_block] != 0;
+}
+
+plan::Plan proved_plan(const Problem& problem, const Topology& topology,
+                       planner::Strategy strategy) {
+  plan::Plan plan = planner::make_plan(problem, topology, strategy);
+  verify::verify(problem, plan);
+  return plan;
+}
+
+Topology mixed_topology(int ranks, std::uint64_t seed) {
+  Topology topology = Topology::uniform(ranks, 1, Route::Direct);
+  std::mt19937 generator(seed);
+  for (int from = 0; from < ranks; ++from) {
+    for (int to = 0; to < ranks; ++to) {
+      if (from != to && generator() % 2 == 0) {
+        topology.routes[from * ranks + to] = Route::Staged;
+      }
+    }
+  }
+  return topology;
+}
+
+}  // namespace seqweave::testing

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "planner/planner.hpp"
+#include "seqweave/error.hpp"
+
+namespace seqweave::testing {
+
+inline constexpr std::array<planner::Strategy, 3> kStrategies = {planner::Strategy::Ring, planner::Strategy::Ulysses,
+                                    planner::Strategy::Demand};
+
+/// A problem, with its mask also as a plain table that owes nothing to the library.
+struct Case {
+  Shape shape;
+  std::vector<Holding> holdings;
+  std::optional<BlockMask> mask;
+  std::optional<Placement> placement;
+  std::vector<std::uint8_t> keep;  ///< [plane][query block][key block]; empty if dense.
+  std::int64_t query_block = 1;
+  std::int64_t key_block = 1;
+
+  /// Dense, with equal shards.
+  static Case even(int ranks, std::int64_t tokens_each, std::int64_t heads, std::int64_t head_dim);
+  /// Anything at once: uneven and empty shards, text, padding, strides, a scattered placement.
+  static Case random(std::uint64_t seed, std::int64_t most_tokens_each);
+
+  void draw_mask(std::uint64_t seed, double density, std::int64_t query_size, std::int64_t key_size);
+
+  int ranks() const { return static_cast<int>(holdings.size()); }
+  std::int64_t tokens() const;
+  /// The model-order tokens of a rank.
+  std::vector<std::int32_t> tokens_of(int rank) const;
+  bool keeps(int plane, std::int64_t query, std::int64_t key) const;
+  Problem problem() const { return {shape, holdings, mask, placement}; }
+};
+
+/// Plans, and has the verifier prove the plan.
+plan::Plan proved_plan(const Problem& problem, const Topology& topology, planner::Strategy strategy);
+
+/// Each pair gets a route of its own.
+Topology mixed_topology(int ranks, std::uint64_t seed);
+
+/// The message of the `Exception` that `body` throws, or a note that it threw none.
+template <class Exception, class Body>
+std::string message_of(const Body& body) {
+  try {
+    body();
+  } catch (const Exception& error) {
+    return error.what();
+  }
+  return "(nothing was thrown)";
+}
+
+}  // namespace seqweave::testing

@@ -1,0 +1,134 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "api/arguments.hpp"
+#include "base/threads.hpp"
+#include "engine_support/numbers.hpp"
+#include "seqweave/group.hpp"
+
+namespace seqweave::testing {
+namespace {
+
+using ::testing::IsSubstring;
+
+/// The parameter is the transport.
+class Engine : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    setenv("SEQWEAVE_VERIFY", "1", 1);
+    if (GetParam() != "shm") {
+      if (device::cuda_device_count() == 0) {
+        GTEST_SKIP() << GetParam() << " needs a GPU, and there is none";
+      }
+      device = {DeviceKind::Cuda, 0};
+    }
+  }
+
+  std::vector<Group> make_groups(int ranks, double timeout_seconds = 120) const {
+    return Group::local(std::vector(ranks, device),
+                        {.transport = GetParam(), .timeout_seconds = timeout_seconds});
+  }
+
+  /// One rank makes a call for each strategy, back to back, and then checks them all.
+  static void call_and_check(Group& group, const Case& given, const Numbers& numbers) {
+    const auto context = device::open_context(group.device());
+    const device::Guard active = context->activate();
+    const auto queue = context->make_queue();
+    std::vector<std::pair<Numbers::Shard, Numbers::Shard>> calls;
+    calls.reserve(kStrategies.size());
+    for (std::size_t call = 0; call < kStrategies.size(); ++call) {
+      calls.emplace_back(numbers.video(*context, group.rank()), numbers.text(*context));
+    }
+    for (std::size_t call = 0; call < calls.size(); ++call) {
+      group.joint_attention(calls[call].first.operands(), calls[call].second.operands(),
+                            {{given.mask, {}, queue->stream()}, given.placement, to_string(kStrategies[call])});
+    }
+    queue->synchronize();
+    for (std::size_t call = 0; call < calls.size(); ++call) {
+      SCOPED_TRACE(to_string(kStrategies[call]) + ", rank " + std::to_string(group.rank()));
+      calls[call].first.check();
+      calls[call].second.check();
+    }
+  }
+
+  void run(const Case& given) const {
+    const Numbers numbers(given, 1);
+    std::vector<Group> groups = make_groups(given.ranks());
+    run_on_threads(given.ranks(), [&](int rank) { call_and_check(groups[rank], given, numbers); });
+  }
+
+  Device device;
+};
+
+TEST_P(Engine, SmallCaseWithEverythingAtOnce) {
+  Case given = Case::even(3, 150, 4, 64);
+  given.shape.batch = 2;
+  given.shape.text_tokens = 19;
+  given.shape.text_padded = given.shape.wants_lse = true;
+  given.holdings[1] = {.tokens = 77, .addressable = false, .padded = true};
+  given.draw_mask(2, 0.5, 64, 64);
+  run(given);
+}
+
+TEST_P(Engine, RandomCases) {
+  for (std::uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
+    run(Case::random(seed, seed % 10 == 0 ? 250 : 60));
+    EXPECT_FALSE(HasFailure()) << "seed " << seed;
+  }
+}
+
+TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
+  const Case given = Case::even(2, 16, 2, 16);
+  const Numbers numbers(given, 1);
+  std::vector<Group> groups = make_groups(2);
+  const auto context = device::open_context(device);
+  const device::Guard active = context->activate();
+  const Numbers::Shard shard = numbers.video(*context, 0);
+  Operands bad = shard.operands();
+  bad.key.shape[2] = 1;
+  std::string other;
+  std::jthread peer([&] { other = message_of<GroupError>([&] { groups[0].attention(shard.operands()); }); });
+  EXPECT_PRED_FORMAT2(IsSubstring, "k has shape [1, 16, 1, 16]; expected [1, 16, 2, 16]",
+                      message_of<ArgumentError>([&] { groups[1].attention(bad); }));
+  peer.join();
+  EXPECT_PRED_FORMAT2(IsSubstring, "rank 1 raised: k has shape", other);
+  EXPECT_PRED_FORMAT2(IsSubstring, "takes no more calls",
+                      message_of<GroupError>([&] { groups[1].attention(shard.operands()); }));
+}
+
+INSTANTIATE_TEST_SUITE_P(Transports, Engine, ::testing::Values("shm", "staged", "ipc"),
+                         [](const auto& test) { return test.param; });
+
+/// The public interface stages only between GPUs; this runs such plans where there are none.
+TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
+  for (std::uint64_t seed = 100; seed < 115; ++seed) {
+    const Case given = Case::random(seed, 150);
+    const Numbers numbers(given, seed);
+    const Problem problem = given.problem();
+    const Topology topology = mixed_topology(given.ranks(), seed);
+    const auto host = device::open_context(Device{});
+    const device::Memory board =
+        transport::make_host_transport(*host)->allocate(runtime::Board::bytes(given.ranks())).memory;
+      const plan::Plan plan = proved_plan(problem, topology, kStrategies[seed % kStrategies.size()]);
+      run_on_threads(given.ranks(), [&](int rank) {
+        const auto context = device::open_context(Device{});
+        const auto queue = context->make_queue();
+        runtime::Membership membership = {
+            runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), topology};
+        runtime::Executor executor(*context, membership,
+            {kernels::make_attention_kernel("cpu", *context), kernels::make_row_kernels(*context)}, false);
+        Numbers::Shard video = numbers.video(*context, rank);
+        Numbers::Shard text = numbers.text(*context);
+        runtime::Program program = executor.compile(problem, plan, *queue);
+        executor.run(program, check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue);
+        video.check();
+        text.check();
+      });
+  }
+}
+
+}  // namespace
+}  // namespace seqweave::testing

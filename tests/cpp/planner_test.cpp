@@ -1,0 +1,178 @@
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "engine_support/cases.hpp"
+
+namespace seqweave::testing {
+namespace {
+
+using planner::Strategy;
+
+std::int64_t bytes_moved(const plan::Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const plan::Load& load : loads(plan)) {
+    bytes += load.bytes_received;
+  }
+  return bytes;
+}
+
+/// The bytes of one whole tensor.
+std::int64_t tensor_bytes(const Case& given) {
+  return given.tokens() * given.shape.planes() * given.shape.head_dim * 2;
+}
+
+Case hunyuan_layer(int ranks) {
+  Case layer = Case::even(ranks, 0, 24, 128);
+  const std::array<masks::Extent, 5> shapes = {
+      {{5, 3, 3}, {1, 6, 10}, {3, 3, 5}, {5, 1, 10}, {5, 6, 1}}};
+  std::vector<masks::Extent> windows(24);
+  for (std::size_t head = 0; head < windows.size(); ++head) {
+    windows[head] = shapes[head % shapes.size()];
+  }
+  layer.mask = masks::sliding_tile({30, 48, 80}, {6, 8, 8}, windows);
+  layer.placement = Placement::contiguous(115200, ranks, layer.mask);
+  layer.shape.text_tokens = 256;
+  for (int rank = 0; rank < ranks; ++rank) {
+    layer.holdings[rank].tokens = std::ssize(layer.placement->indices(rank));
+  }
+  return layer;
+}
+
+TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
+  for (std::uint64_t seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    const Case drawn = Case::random(seed, seed % 2 == 0 ? 40 : 900);
+    const std::int64_t tokens = drawn.tokens();
+    const std::int64_t text = drawn.shape.text_tokens;
+    std::int64_t kept = drawn.shape.planes() * text * (2 * tokens + text);
+    for (int plane = 0; plane < drawn.shape.planes(); ++plane) {
+      const std::int64_t rows = drawn.keep.empty() ? tokens : drawn.query_block;
+      const std::int64_t columns = drawn.keep.empty() ? tokens : drawn.key_block;
+      for (std::int64_t query = 0; query < tokens; query += rows) {
+        for (std::int64_t key = 0; key < tokens; key += columns) {
+          const std::int64_t area = std::min(rows, tokens - query) * std::min(columns, tokens - key);
+          kept += drawn.keeps(plane, query, key) ? area : 0;
+        }
+      }
+    }
+    for (const Strategy strategy : kStrategies) {
+      std::int64_t pairs = 0;
+      for (const plan::Load& load :
+           loads(proved_plan(drawn.problem(), mixed_topology(drawn.ranks(), seed), strategy))) {
+        pairs += load.pairs;
+      }
+      EXPECT_EQ(pairs, kept) << to_string(strategy);
+    }
+  }
+}
+
+TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {
+  for (const Route route : {Route::Direct, Route::Staged}) {
+    for (const int ranks : {2, 3, 4, 8}) {
+      const Case dense = Case::even(ranks, 1000, 30, 64);
+      const Topology topology = Topology::uniform(ranks, 4, route);
+      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), topology, Strategy::Ring)),
+                tensor_bytes(dense) * 2 * (ranks - 1));
+      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), topology, Strategy::Ulysses)),
+                tensor_bytes(dense) * 4 * (ranks - 1) / ranks);
+    }
+  }
+}
+
+TEST(Planner, DemandMovesOnlyTheNamedBlocksAndStagesEachOnce) {
+  constexpr int kRanks = 4;
+  constexpr std::int64_t kBlock = 32;
+  constexpr std::int64_t kTokensEach = 4 * kBlock;
+  Case sparse = Case::even(kRanks, kTokensEach, 3, 64);
+  sparse.draw_mask(1, 0.1, kBlock, kBlock);
+  std::set<std::array<std::int64_t, 3>> received;
+  std::set<std::array<std::int64_t, 2>> sent;
+  for (int plane = 0; plane < 3; ++plane) {
+    for (std::int64_t query = 0; query < sparse.tokens(); query += kBlock) {
+      for (std::int64_t key = 0; key < sparse.tokens(); key += kBlock) {
+        if (sparse.keeps(plane, query, key) && query / kTokensEach != key / kTokensEach) {
+          received.insert({plane, key, query / kTokensEach});
+          sent.insert({plane, key});
+        }
+      }
+    }
+  }
+  const plan::Plan plan = proved_plan(
+      sparse.problem(), Topology::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
+  std::int64_t rows_up = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    if (operation.lane == plan::Lane::Send) {
+      for (const plan::CopyRun& run : std::get<plan::Copy>(operation.action).runs) {
+        rows_up += run.rows;
+      }
+    }
+  }
+  EXPECT_LT(sent.size(), received.size());
+  EXPECT_EQ(bytes_moved(plan), std::ssize(received) * kBlock * 2 * 64 * 2);
+  EXPECT_EQ(rows_up, std::ssize(sent) * kBlock * 2);
+}
+
+TEST(Planner, DemandFetchesNoKeysForTextQueries) {
+  Case local = Case::even(2, 512, 2, 64);
+  local.mask = BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 512, 512);
+  local.shape.text_tokens = 8;
+  const plan::Plan plan =
+      proved_plan(local.problem(), Topology::uniform(2, 1, Route::Direct), Strategy::Demand);
+  // For each head, one partial state goes to the merging rank and one output comes back.
+  EXPECT_EQ(bytes_moved(plan), 2 * 8 * ((64 + 4) * 4 + 64 * 2));
+}
+
+TEST(Planner, UlyssesDealsUnevenHeadsWithoutDummies) {
+  const Case dense = Case::even(8, 32, 30, 64);
+  std::multiset<std::int64_t> heads;
+  for (const plan::Load& load : loads(proved_plan(
+           dense.problem(), Topology::uniform(8, 1, Route::Direct), Strategy::Ulysses))) {
+    heads.insert(load.pairs / (dense.tokens() * dense.tokens()));
+  }
+  EXPECT_EQ(heads, (std::multiset<std::int64_t>{3, 3, 4, 4, 4, 4, 4, 4}));
+}
+
+TEST(Planner, HunyuanLayersVerifyAndBalance) {
+  for (const int ranks : {2, 4, 8}) {
+    const Problem problem = hunyuan_layer(ranks).problem();
+    for (const Strategy strategy : kStrategies) {
+      const auto work =
+          loads(proved_plan(problem, Topology::uniform(ranks, 128 / ranks, Route::Staged), strategy));
+      const auto [least, most] = std::ranges::minmax(work, {}, &plan::Load::pairs);
+      EXPECT_LT(most.pairs, least.pairs * 5 / 4) << ranks << " ranks, " << to_string(strategy);
+    }
+  }
+}
+
+TEST(Planner, ReusesMemoryAcrossRounds) {
+  const Case dense = Case::even(4, 8192, 48, 64);
+  const plan::Plan plan =
+      proved_plan(dense.problem(), Topology::uniform(4, 16, Route::Staged), Strategy::Ulysses);
+  // Without reuse, a rank would need a buffer for all that it sends and all that it receives.
+  EXPECT_LT(plan.footprints[0].arena_bytes, loads(plan)[0].bytes_received);
+}
+
+TEST(Planner, OneRankWithOrdinaryTensorsIsOneLaunchWithNoWorkspace) {
+  const plan::Plan plan = proved_plan(Case::even(1, 50000, 12, 128).problem(),
+                                      Topology::uniform(1, 132, Route::Direct), Strategy::Auto);
+  EXPECT_EQ(plan.operations.size(), 1);
+  EXPECT_EQ(plan.footprints[0].arena_bytes, 0);
+}
+
+TEST(Planner, AutoFollowsTheMask) {
+  EXPECT_EQ(resolve(Strategy::Auto, hunyuan_layer(2).problem()), Strategy::Demand);
+  EXPECT_EQ(resolve(Strategy::Auto, hunyuan_layer(8).problem()), Strategy::Ulysses);
+}
+
+TEST(Planner, EqualProblemsGetEqualPlans) {
+  const auto fingerprint = [](std::uint64_t seed) {
+    const Case drawn = Case::random(seed, 300);
+    return hash(proved_plan(drawn.problem(), mixed_topology(drawn.ranks(), 0), Strategy::Demand));
+  };
+  EXPECT_EQ(fingerprint(5), fingerprint(5));
+  EXPECT_NE(fingerprint(5), fingerprint(6));
+}
+
+}  // namespace
+}  // namespace seqweave::testing

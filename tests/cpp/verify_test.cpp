@@ -1,0 +1,140 @@
+#include "verify/verify.hpp"
+
+#include <gtest/gtest.h>
+
+#include "engine_support/cases.hpp"
+
+namespace seqweave::testing {
+namespace {
+
+using plan::Lane;
+using ::testing::IsSubstring;
+
+/// A proved plan for each test to break.
+class BrokenPlan : public ::testing::Test {
+ protected:
+  static Problem make_problem() {
+    Case given = Case::even(3, 128, 3, 16);
+    given.draw_mask(3, 0.6, 32, 32);
+    given.shape.text_tokens = 4;
+    given.holdings[1].padded = true;
+    return given.problem();
+  }
+
+  std::string verdict() const {
+    return message_of<verify::PlanError>([&] { verify::verify(problem, plan); });
+  }
+
+  /// The first or the last operation of that kind and lane.
+  template <class Action>
+  plan::Operation& find(Lane lane, bool last = false) {
+    std::vector<plan::Operation*> found;
+    for (plan::Operation& operation : plan.operations) {
+      if (operation.lane == lane && std::holds_alternative<Action>(operation.action)) {
+        found.push_back(&operation);
+      }
+    }
+    return *found.at(last ? found.size() - 1 : 0);
+  }
+
+  plan::Attend& attend() { return std::get<plan::Attend>(find<plan::Attend>(Lane::Compute).action); }
+
+  Problem problem = make_problem();
+  plan::Plan plan =
+      proved_plan(problem, Topology::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
+};
+
+TEST_F(BrokenPlan, AMissingTile) {
+  ++attend().queries.back().keys_begin;
+  EXPECT_PRED_FORMAT2(IsSubstring, "keys missing", verdict());
+}
+
+TEST_F(BrokenPlan, ATileTwice) {
+  attend().keys.push_back(attend().keys.back());
+  ++attend().queries.back().keys_end;
+  EXPECT_PRED_FORMAT2(IsSubstring, "counted twice", verdict());
+}
+
+TEST_F(BrokenPlan, ATileThatTheMaskDrops) {
+  // The first queries are text, and their list has every local key.
+  plan::QueryRun& sparse = attend().queries.at(1);
+  sparse.keys_begin = attend().queries.front().keys_begin;
+  sparse.keys_end = attend().queries.front().keys_end;
+  const std::string message = verdict();
+  EXPECT_PRED_FORMAT2(IsSubstring, "that the mask does not keep", message);
+  EXPECT_PRED_FORMAT2(::testing::IsNotSubstring, " 0 that the mask", message);
+}
+
+TEST_F(BrokenPlan, AStepRepeatedOnAState) {
+  plan = proved_plan(problem, Topology::uniform(3, 64, Route::Direct), planner::Strategy::Ring);
+  const auto middle = std::ranges::find_if(plan.operations, [](const plan::Operation& operation) {
+    const auto* attend = std::get_if<plan::Attend>(&operation.action);
+    return attend != nullptr && attend->queries[0].state_in && attend->queries[0].state_out;
+  });
+  plan.operations.insert(middle, plan::Operation(*middle));
+  EXPECT_PRED_FORMAT2(IsSubstring, "counted twice",
+                      message_of<verify::PlanError>([&] { verify::check_dataflow(problem, plan); }));
+}
+
+TEST_F(BrokenPlan, APartialResultLeftOutOfAMerge) {
+  --std::get<plan::Merge>(find<plan::Merge>(Lane::Compute).action).runs[0].parts;
+  EXPECT_PRED_FORMAT2(IsSubstring, "keys missing", verdict());
+}
+
+TEST_F(BrokenPlan, ValuesOfOtherKeys) {
+  attend().keys[0].value = attend().keys[0].key;
+  EXPECT_PRED_FORMAT2(IsSubstring, "expected values", verdict());
+}
+
+TEST_F(BrokenPlan, PaddedKeysWithoutTheirFlags) {
+  for (plan::KeyRun& run : attend().keys) {
+    run.valid = {};
+  }
+  EXPECT_PRED_FORMAT2(IsSubstring, "without their validity flags", verdict());
+}
+
+TEST_F(BrokenPlan, AnOutputThatIsNeverDelivered) {
+  --std::get<plan::Copy>(find<plan::Copy>(Lane::Compute, true).action).runs[0].rows;
+  EXPECT_PRED_FORMAT2(IsSubstring, "an output is missing", verdict());
+}
+
+TEST_F(BrokenPlan, AReadBeforeItsDataHasArrived) {
+  find<plan::Attend>(Lane::Compute).after.clear();
+  EXPECT_PRED_FORMAT2(IsSubstring, "race", verdict());
+}
+
+TEST_F(BrokenPlan, ABufferOverwrittenWhileItIsRead) {
+  // The last upload is made again, without waiting for those who download it.
+  plan::Operation& last = find<plan::Copy>(Lane::Send, true);
+  plan::Operation clobber = last;
+  clobber.after.clear();
+  std::get<plan::Copy>(clobber.action).runs.resize(1);
+  plan.operations.push_back(clobber);
+  EXPECT_PRED_FORMAT2(IsSubstring, "writes " + to_text(std::get<plan::Copy>(clobber.action).runs[0].to),
+                      verdict());
+}
+
+TEST_F(BrokenPlan, ARankThatEndsWithATransferInFlight) {
+  plan.ends.assign(3, {});
+  EXPECT_PRED_FORMAT2(IsSubstring, "can start its next call before", verdict());
+}
+
+TEST_F(BrokenPlan, AWaitCycle) {
+  plan::Operation& receive = find<plan::Copy>(Lane::Receive);
+  plan.operations[receive.after.at(0)].after.push_back(
+      static_cast<std::int32_t>(&receive - plan.operations.data()));
+  EXPECT_PRED_FORMAT2(IsSubstring, "deadlock", verdict());
+}
+
+TEST_F(BrokenPlan, AnArenaThatIsTooSmall) {
+  plan.footprints[2].arena_bytes /= 2;
+  EXPECT_PRED_FORMAT2(IsSubstring, "out of bounds", verdict());
+}
+
+TEST_F(BrokenPlan, AKernelThatReadsAnotherRanksTensor) {
+  attend().keys[0].key = plan::Address(1, plan::Space::Key, 0);
+  EXPECT_PRED_FORMAT2(IsSubstring, "cannot read 1:k+0", verdict());
+}
+
+}  // namespace
+}  // namespace seqweave::testing

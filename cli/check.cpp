@@ -79,8 +79,10 @@ void compare(const Workload& workload, const Outcome& outcome, Row row, Accuracy
   const std::int64_t token = text ? row.token - video.tokens() : row.token;
   std::vector<float> query(video.channels());
   std::vector<float> answer(video.channels());
-  (text ? workload.text.value() : workload.video).query.load_row(row.batch, token, row.head, query.data());
-  (text ? outcome.text_outputs.front() : outcome.output).load_row(row.batch, token, row.head, answer.data());
+  (text ? workload.text.value() : workload.video)
+      .query.load_row(row.batch, token, row.head, query.data());
+  (text ? outcome.text_outputs.front() : outcome.output)
+      .load_row(row.batch, token, row.head, answer.data());
 
   const std::vector<Key> keys = keys_of(workload, row);
   const auto exact = attend<double>(query, keys, row, std::identity());
@@ -92,7 +94,8 @@ void compare(const Workload& workload, const Outcome& outcome, Row row, Accuracy
   });
   for (std::size_t channel = 0; channel < exact.size(); ++channel) {
     accuracy.error = std::max(accuracy.error, std::abs(answer[channel] - exact[channel]));
-    accuracy.tolerance = std::max(accuracy.tolerance, 2 * std::abs(plain[channel] - exact[channel]));
+    accuracy.tolerance =
+        std::max(accuracy.tolerance, 2 * std::abs(plain[channel] - exact[channel]));
   }
 }
 

@@ -20,7 +20,8 @@ namespace {
 template <class Element>
 void fill_from_table(std::span<std::byte> bytes, const HostTensor& table, std::uint64_t seed) {
   const auto* choices = static_cast<const Element*>(table.view().data);
-  const std::span elements(reinterpret_cast<Element*>(bytes.data()), bytes.size() / sizeof(Element));
+  const std::span elements(reinterpret_cast<Element*>(bytes.data()),
+                           bytes.size() / sizeof(Element));
   std::uint64_t word = 0;
   for (std::size_t index = 0; index < elements.size(); ++index, word >>= 16U) {
     if (index % 4 == 0) {

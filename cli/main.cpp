@@ -49,9 +49,8 @@ void add_mask_flags(CLI::App& command, RunOptions& options) {
   CLI::App& group = *command.add_option_group("Mask");
   group.add_option("--mask", options.mask, "By default, what the other flags or the model imply")
       ->check(CLI::IsMember({"dense", "sliding-tile", "random", "input"}));
-  CLI::Option* windows =
-      group.add_option("--windows", options.windows,
-                       "sliding-tile: a JSON file of \"step_layer_head\": [t, h, w]");
+  CLI::Option* windows = group.add_option(
+      "--windows", options.windows, "sliding-tile: a JSON file of \"step_layer_head\": [t, h, w]");
   windows->type_name("FILE");
   group.add_option("--step", options.step, "The step to take from that file")->needs(windows);
   group.add_option("--layer", options.layer, "The layer to take from that file")->needs(windows);
@@ -60,7 +59,8 @@ void add_mask_flags(CLI::App& command, RunOptions& options) {
       ->excludes(windows);
   add_list(group, "--tile", options.tile, "T,H,W", "sliding-tile: the tile, 6,8,8 by default")
       ->expected(3);
-  group.add_option("--density", options.density, "random: the share of blocks kept, 0.25 by default")
+  group
+      .add_option("--density", options.density, "random: the share of blocks kept, 0.25 by default")
       ->check(CLI::Range(0.0, 1.0));
   add_list(group, "--block-size", options.block_size, "Q[,KV]", "random, input: 128 by default")
       ->expected(1, 2);

@@ -58,7 +58,8 @@ class Shards {
  private:
   Tensor upload(const HostTensor& whole, Indices tokens) {
     const Tensor& view = whole.view();
-    const HostTensor part(view.type, {view.batch(), std::ssize(tokens), view.heads(), view.channels()});
+    const HostTensor part(view.type,
+                          {view.batch(), std::ssize(tokens), view.heads(), view.channels()});
     for (std::int64_t batch = 0; batch < view.batch(); ++batch) {
       for (std::int64_t row = 0; row < std::ssize(tokens); ++row) {
         std::ranges::copy(whole.token(batch, tokens[row]), part.token(batch, row).begin());
@@ -111,7 +112,9 @@ Outcome run_ranks(std::vector<Group>& groups, const Workload& workload, const Ru
 
   const auto call = [&](int rank) {
     const GroupAttentionOptions settings = {
-        {workload.mask.mask, std::nullopt, data[rank]->shards.stream()}, placement, options.strategy};
+        {workload.mask.mask, std::nullopt, data[rank]->shards.stream()},
+        placement,
+        options.strategy};
     if (workload.text) {
       groups[rank].joint_attention(data[rank]->video, data[rank]->text, settings);
     } else {

@@ -86,13 +86,14 @@ Json summarise(const Workload& workload, const std::vector<Device>& devices, Out
 void print_text(const Json& report) {
   const auto text = [&](const char* key) { return report.at(key).get<std::string>(); };
   const auto number = [&](const char* key) { return report.at(key).get<double>(); };
-  fmt::print("workload   {}: batch {:.0f}, {:.0f} + {:.0f} text tokens, {:.0f} heads of {:.0f}, {}\n",
-             text("workload"), number("batch"), number("tokens"), number("text_tokens"),
-             number("heads"), number("head_dim"), text("type"));
+  fmt::print(
+      "workload   {}: batch {:.0f}, {:.0f} + {:.0f} text tokens, {:.0f} heads of {:.0f}, {}\n",
+      text("workload"), number("batch"), number("tokens"), number("text_tokens"), number("heads"),
+      number("head_dim"), text("type"));
   fmt::print("mask       {}; density {:.3f}\n", text("mask"), number("density"));
   fmt::print("device     {}; ranks: {:.0f} ({})\n", text("device"), number("ranks"), text("setup"));
-  fmt::print("engine     strategy {}, transport {}, kernel {}\n", text("strategy"), text("transport"),
-             text("kernel"));
+  fmt::print("engine     strategy {}, transport {}, kernel {}\n", text("strategy"),
+             text("transport"), text("kernel"));
   fmt::print("time       {:.2f} ms (median of {:.0f}, {:.2f} to {:.2f}; first call {:.0f} ms)\n",
              1e3 * number("seconds"), number("repeats"), 1e3 * number("fastest_seconds"),
              1e3 * number("slowest_seconds"), 1e3 * number("first_call_seconds"));
@@ -103,7 +104,8 @@ void print_text(const Json& report) {
              number("error"), number("checked_rows"), number("tolerance"),
              report.at("passed").get<bool>() ? "passed" : "FAILED");
   if (number("non_finite") > 0) {
-    fmt::print("           {:.0f} elements of the output are NaN or infinite\n", number("non_finite"));
+    fmt::print("           {:.0f} elements of the output are NaN or infinite\n",
+               number("non_finite"));
   }
   if (!report.at("text_agrees").get<bool>()) {
     fmt::print("           the ranks' text outputs differ\n");

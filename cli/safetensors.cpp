@@ -49,7 +49,8 @@ HostTensor read_tensor(InputFile& file, std::uint64_t data_start, const std::str
     bytes *= static_cast<double>(shape[axis]);
   }
   if (bytes == 0) {
-    fail("{} gives {} the shape {}; expected no empty dimension", file.source, name, extents.dump());
+    fail("{} gives {} the shape {}; expected no empty dimension", file.source, name,
+         extents.dump());
   }
   const nlohmann::json offsets = field("data_offsets");
   if (!is_list_of_sizes(offsets, 2) ||

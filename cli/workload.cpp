@@ -40,7 +40,8 @@ Workload from_preset(const RunOptions& options, const Preset& preset) {
   const auto make_up = [&](std::int64_t tokens, std::uint64_t seed) {
     const std::array shape = {layer.batch, tokens, layer.heads,
                               options.head_dim.value_or(preset.head_dim)};
-    return Sequence{HostTensor::random(type, shape, seed), HostTensor::random(type, shape, seed + 1),
+    return Sequence{HostTensor::random(type, shape, seed),
+                    HostTensor::random(type, shape, seed + 1),
                     HostTensor::random(type, shape, seed + 2), std::nullopt};
   };
   Workload workload = {std::string(preset.name), make_up(layer.tokens, options.seed * 6),

@@ -21,9 +21,7 @@ using Array = nb::ndarray<nb::ro>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 /// A CUDA ordinal, or -1 for the CPU.
-Device to_device(int ordinal) {
-  return ordinal < 0 ? Device{} : Device{DeviceKind::Cuda, ordinal};
-}
+Device to_device(int ordinal) { return ordinal < 0 ? Device{} : Device{DeviceKind::Cuda, ordinal}; }
 
 ElementType element_type(nb::dlpack::dtype type) {
   switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
@@ -100,7 +98,8 @@ void bind_problem(nb::module_& module) {
       .def_prop_ro("ranks", &Placement::ranks)
       .def_prop_ro("tokens", &Placement::tokens)
       .def("indices", [](const Placement& self, int rank) { return to_bytes(self.indices(rank)); });
-  module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(),
+             nb::arg().none());
 }
 
 void bind_attention(nb::module_& module) {

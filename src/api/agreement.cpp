@@ -69,10 +69,9 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
     }
     const Holding& holding = all[rank].holding;
     agreement.holdings.push_back(holding);
-    agreement.plan_key.insert(agreement.plan_key.end(),
-                              {static_cast<Word>(holding.tokens),
-                               static_cast<Word>(holding.addressable),
-                               static_cast<Word>(holding.padded)});
+    agreement.plan_key.insert(agreement.plan_key.end(), {static_cast<Word>(holding.tokens),
+                                                         static_cast<Word>(holding.addressable),
+                                                         static_cast<Word>(holding.padded)});
   }
   return agreement;
 }

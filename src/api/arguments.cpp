@@ -22,9 +22,10 @@ void check_query(const Tensor& query, Device device) {
          on_cpu ? ", float16 or float32" : " or float16");
   }
   if (query.channels() < 8 || query.channels() > kMaxHeadDim || query.channels() % 8 != 0) {
-    fail("q has head_dim {}; expected a multiple of 8 up to {}, in a [batch, tokens, heads, "
-         "head_dim] tensor",
-         query.channels(), kMaxHeadDim);
+    fail(
+        "q has head_dim {}; expected a multiple of 8 up to {}, in a [batch, tokens, heads, "
+        "head_dim] tensor",
+        query.channels(), kMaxHeadDim);
   }
   if (query.batch() < 1 || query.heads() < 1 || query.batch() > kMaxPlanes / query.heads()) {
     fail("q has batch {} and {} heads; expected 1 to {} heads in all batches together",

@@ -26,7 +26,8 @@ std::shared_ptr<Rank> soloist(Device device, const std::string& kernel) {
   const std::scoped_lock lock(known.mutex);
   std::shared_ptr<Rank>& rank = known.ranks[{device.kind, device.index, kernel}];
   if (!rank) {
-    rank = std::make_shared<Rank>(Bootstrap{}, device, device::Share{}, GroupOptions{.kernel = kernel});
+    rank = std::make_shared<Rank>(Bootstrap{}, device, device::Share{},
+                                  GroupOptions{.kernel = kernel});
   }
   return rank;
 }

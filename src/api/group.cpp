@@ -13,7 +13,8 @@ namespace seqweave {
 Group::Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options) {
   // CPU ranks are all on this host and share its cores; a process has its GPU to itself.
   const bool on_cpu = device.kind == DeviceKind::Cpu;
-  const device::Share share = on_cpu ? device::Share{bootstrap.rank, bootstrap.size} : device::Share{};
+  const device::Share share =
+      on_cpu ? device::Share{bootstrap.rank, bootstrap.size} : device::Share{};
   rank_ = std::make_unique<Rank>(bootstrap, device, share, options);
 }
 

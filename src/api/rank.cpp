@@ -49,9 +49,9 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, device::Share share,
     runtime::decline(bootstrap, error.what());
     throw;
   }
-  membership_.emplace(runtime::join(
-      bootstrap, *context_, kind,
-      {std::chrono::duration<double>(options.timeout_seconds), options.on_wait}));
+  membership_.emplace(
+      runtime::join(bootstrap, *context_, kind,
+                    {std::chrono::duration<double>(options.timeout_seconds), options.on_wait}));
   executor_.emplace(*context_, *membership_, std::move(kernels), share.count > 1);
 }
 

@@ -60,13 +60,14 @@ std::string to_text(const Plan& plan) {
   std::string text;
   for (int rank = 0; rank < plan.ranks(); ++rank) {
     text += fmt::format("rank {}: arena {} bytes, staging {} bytes, ends after [{}]\n", rank,
-                        plan.footprints[rank].arena_bytes, plan.footprints[rank].staging_bytes, fmt::join(plan.ends[rank], ", "));
+                        plan.footprints[rank].arena_bytes, plan.footprints[rank].staging_bytes,
+                        fmt::join(plan.ends[rank], ", "));
   }
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
     const Operation& operation = plan.operations[index];
-    text += fmt::format("{}: rank {} {} after [{}] ", index, operation.rank,
-                        kNames.at(static_cast<int>(operation.lane)),
-                        fmt::join(operation.after, ", "));
+    text +=
+        fmt::format("{}: rank {} {} after [{}] ", index, operation.rank,
+                    kNames.at(static_cast<int>(operation.lane)), fmt::join(operation.after, ", "));
     text += std::visit([](const auto& action) { return describe(action); }, operation.action);
   }
   return text;

@@ -17,7 +17,8 @@ struct Draft {
   /// itself, or any rank for the text.
   plan::Address caller(int rank, int owner, plan::Space tensor, int plane) const {
     const std::int64_t row = plane * residency.shard(owner).rows();
-    return {rank, plan::text_if(owner == kText, tensor), builder.bytes(row, plan::row_kind(tensor))};
+    return {rank, plan::text_if(owner == kText, tensor),
+            builder.bytes(row, plan::row_kind(tensor))};
   }
 };
 

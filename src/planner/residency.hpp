@@ -40,7 +40,9 @@ class Residency {
 
   /// The pieces that a worker first uses in a step, and the queries that it last uses there. They
   /// are ordered by plane, tensor and the owner's distance, so that a plane's rows lie together.
-  const std::vector<Piece*>& arriving(int step, int worker) const { return arriving_[step][worker]; }
+  const std::vector<Piece*>& arriving(int step, int worker) const {
+    return arriving_[step][worker];
+  }
   const std::vector<Piece*>& finishing(int step, int worker) const {
     return finishing_[step][worker];
   }

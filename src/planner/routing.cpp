@@ -43,7 +43,8 @@ void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
       outgoing.uploads.push_back({run.from, 0, run.kind});
     }
     Upload& upload = outgoing.uploads.back();
-    upload.bytes = std::max(upload.bytes, run.from - upload.from + builder.bytes(run.rows, run.kind));
+    upload.bytes =
+        std::max(upload.bytes, run.from - upload.from + builder.bytes(run.rows, run.kind));
   }
   for (const CopyRun& run : outgoing.runs) {
     Upload& upload = outgoing.upload_of(run);
@@ -85,7 +86,8 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
     lay_out(senders[sender], builder);
     most_bytes = std::max(most_bytes, senders[sender].bytes);
   }
-  const std::int64_t slices = std::clamp<std::int64_t>(most_bytes / kLeastSliceBytes, 1, kMostSlices);
+  const std::int64_t slices =
+      std::clamp<std::int64_t>(most_bytes / kLeastSliceBytes, 1, kMostSlices);
 
   std::vector<Address> buffers;
   std::vector ups(slices, std::vector<Copy>(ranks));
@@ -144,7 +146,8 @@ std::vector<Address> add_transfers(plan::Builder& builder, const Topology& topol
   const auto turn = [&](const CopyRun& run) {
     return (run.from.rank() + topology.ranks - run.to.rank()) % topology.ranks;
   };
-  std::ranges::stable_sort(runs, {}, [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
+  std::ranges::stable_sort(runs, {},
+                           [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
 
   std::vector<CopyRun> staged;
   std::map<std::pair<int, int>, Copy> direct;

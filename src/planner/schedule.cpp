@@ -22,7 +22,8 @@ int count_rounds(const Problem& problem, const Topology& topology, std::int64_t 
   if (problem.ranks() == 1 && problem.shard(0).in_place) {
     return 1;
   }
-  return static_cast<int>(std::clamp<std::int64_t>(waves(problem, topology) / kLeastWaves, 1, most));
+  return static_cast<int>(
+      std::clamp<std::int64_t>(waves(problem, topology) / kLeastWaves, 1, most));
 }
 
 /// Deals the planes to rounds so that each worker has about the same work in every round.
@@ -154,7 +155,8 @@ Schedule schedule_direct(const Problem& problem, const Topology& topology,
   constexpr std::int64_t kMostRounds = 6;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  const auto rounds = deal_rounds(problem, assignment, count_rounds(problem, topology, kMostRounds));
+  const auto rounds =
+      deal_rounds(problem, assignment, count_rounds(problem, topology, kMostRounds));
   const bool cut = ranks > 1 && waves(problem, topology) >= kLeastWavesToCut * std::ssize(rounds);
 
   Schedule schedule;
@@ -188,8 +190,8 @@ Schedule schedule_ring(const Problem& problem, const Topology& topology) {
   const int ranks = problem.ranks();
   const bool has_text = problem.shape().text_tokens > 0;
   Schedule schedule;
-  for (const std::vector<int>& planes : deal_rounds(
-           problem, assign_own_tokens(problem), count_rounds(problem, topology, kMostRounds))) {
+  for (const std::vector<int>& planes : deal_rounds(problem, assign_own_tokens(problem),
+                                                    count_rounds(problem, topology, kMostRounds))) {
     for (int hop = 0; hop < ranks; ++hop) {
       Step& step = schedule.steps.emplace_back(ranks);
       for (int worker = 0; worker < ranks; ++worker) {

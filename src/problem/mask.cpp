@@ -86,10 +86,11 @@ void MaskData::check_fits(std::int64_t tokens) const {
   const std::int64_t query_blocks = ceil_div(tokens, query.block_size);
   const std::int64_t key_blocks = ceil_div(tokens, key.block_size);
   if (query.blocks() != query_blocks || key.blocks() != key_blocks) {
-    fail("mask has {} x {} blocks of {} x {} tokens; expected {} x {} blocks for the {} tokens of "
-         "the whole sequence, without text",
-         query.blocks(), key.blocks(), query.block_size, key.block_size, query_blocks, key_blocks,
-         tokens);
+    fail(
+        "mask has {} x {} blocks of {} x {} tokens; expected {} x {} blocks for the {} tokens of "
+        "the whole sequence, without text",
+        query.blocks(), key.blocks(), query.block_size, key.block_size, query_blocks, key_blocks,
+        tokens);
   }
 }
 

@@ -12,9 +12,10 @@ void check_placement(const Placement& placement, std::span<const Holding> holdin
   }
   for (int rank = 0; rank < placement.ranks(); ++rank) {
     if (std::ssize(placement.indices(rank)) != holdings[rank].tokens) {
-      fail("placement gives rank {} {} tokens, but its q has {}; expected tensors cut by "
-           "placement.shard",
-           rank, placement.indices(rank).size(), holdings[rank].tokens);
+      fail(
+          "placement gives rank {} {} tokens, but its q has {}; expected tensors cut by "
+          "placement.shard",
+          rank, placement.indices(rank).size(), holdings[rank].tokens);
     }
   }
 }

@@ -42,9 +42,10 @@ void check_extent(const char* name, const Extent& extent) {
 void check_window(std::size_t head, const Extent& window, const Extent& tiles) {
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (window[axis] < 1 || (window[axis] % 2 == 0 && window[axis] < tiles[axis])) {
-      fail("windows[{}] is ({}); expected each side, in tiles, to be odd and positive or to cover "
-           "its axis of ({}) tiles",
-           head, fmt::join(window, ", "), fmt::join(tiles, ", "));
+      fail(
+          "windows[{}] is ({}); expected each side, in tiles, to be odd and positive or to cover "
+          "its axis of ({}) tiles",
+          head, fmt::join(window, ", "), fmt::join(tiles, ", "));
     }
   }
 }

@@ -71,8 +71,8 @@ void Board::exchange(std::span<const std::byte> mine, std::span<std::byte> all,
   for (int rank = 0; rank < size(); ++rank) {
     await(rank, seat(rank).posted.value, exchanges_, purpose);
     if (seat(rank).mail_bytes[box] != mine.size()) {
-      fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call", rank_,
-                       rank, purpose);
+      fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call",
+                       rank_, rank, purpose);
     }
     std::copy_n(seat(rank).mail[box].begin(), mine.size(), all.subspan(rank * mine.size()).begin());
   }

@@ -48,7 +48,8 @@ class Board {
   std::vector<Message> all_gather(const Message& message, std::string_view purpose) {
     static_assert(std::is_trivially_copyable_v<Message> && sizeof(Message) <= kMailBytes);
     std::vector<Message> all(size());
-    exchange(std::as_bytes(std::span(&message, 1)), std::as_writable_bytes(std::span(all)), purpose);
+    exchange(std::as_bytes(std::span(&message, 1)), std::as_writable_bytes(std::span(all)),
+             purpose);
     return all;
   }
 
@@ -83,7 +84,8 @@ class Board {
 
   Header& header() const;
   Seat& seat(int rank) const;
-  void exchange(std::span<const std::byte> mine, std::span<std::byte> all, std::string_view purpose);
+  void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
+                std::string_view purpose);
   void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose) const;
 
   device::Memory memory_;

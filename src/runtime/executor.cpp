@@ -141,7 +141,8 @@ void Executor::open_call(device::Queue& compute) {
 }
 
 void Executor::enqueue(const Program& program, const Call& call, device::Queue& compute) {
-  const kernels::AttentionTensors attention_tensors = bind_attention(program.shape, call, workspace_);
+  const kernels::AttentionTensors attention_tensors =
+      bind_attention(program.shape, call, workspace_);
   const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
   const std::uint64_t base = calls_ * kSignalsPerCall;
   for (const Instruction& instruction : program.instructions) {
@@ -155,7 +156,8 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
                            static_cast<std::size_t>(transfer.bytes)});
       }
       queue.copy(copies_);
-    } else if (const auto* rows = std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
+    } else if (const auto* rows =
+                   std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
       (*rows)->run(row_memory, queue);
     } else {
       std::get<std::unique_ptr<kernels::AttentionLaunch>>(instruction.work)

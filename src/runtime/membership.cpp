@@ -122,9 +122,10 @@ Topology choose_routes(const std::vector<Introduction>& all, const std::vector<R
         continue;
       }
       if (all[from].kind == Kind::Ipc) {
-        fail("transport is 'ipc', but rank {}'s GPU has no peer access to rank {}'s; expected "
-             "auto or staged on this machine",
-             from, to);
+        fail(
+            "transport is 'ipc', but rank {}'s GPU has no peer access to rank {}'s; expected "
+            "auto or staged on this machine",
+            from, to);
       }
       topology.routes[from * ranks + to] = Route::Staged;
     }

@@ -47,9 +47,9 @@ struct Program {
   std::vector<plan::Footprint> footprints;
   plan::Load load;
   std::vector<Instruction> instructions;
-  std::vector<Signal> ends;  ///< What the compute lane waits for last.
-  device::Memory row_order;       ///< `Shard::caller_rows`; null if that is empty.
-  std::int64_t table_bytes = 0;   ///< An estimate.
+  std::vector<Signal> ends;      ///< What the compute lane waits for last.
+  device::Memory row_order;      ///< `Shard::caller_rows`; null if that is empty.
+  std::int64_t table_bytes = 0;  ///< An estimate.
   /// Reached when the latest run has ended. The program must live until then.
   std::shared_ptr<device::Event> last_run;
 };

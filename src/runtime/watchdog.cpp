@@ -53,9 +53,9 @@ std::uint64_t Watchdog::progress() const {
 }
 
 std::string Watchdog::diagnose(std::chrono::duration<double> stalled) const {
-  const std::uint64_t call =
-      std::min(board_.reached(board_.rank(), kCallCounter) + 1,
-               board_.enqueued(board_.rank(), static_cast<int>(plan::Lane::Compute)) / kSignalsPerCall);
+  const std::uint64_t call = std::min(
+      board_.reached(board_.rank(), kCallCounter) + 1,
+      board_.enqueued(board_.rank(), static_cast<int>(plan::Lane::Compute)) / kSignalsPerCall);
   std::vector<int> not_started;
   std::vector<int> not_finished;
   for (int rank = 0; rank < board_.size(); ++rank) {

@@ -34,7 +34,8 @@ Workspace::~Workspace() {
   close_peers();
   board_.mark_closed();
   const device::Memory& arena = arenas_[board_.rank()];
-  if (arena && spans_processes_ && direct_ && direct_->owner_frees_last() && !await_peers_closed()) {
+  if (arena && spans_processes_ && direct_ && direct_->owner_frees_last() &&
+      !await_peers_closed()) {
     // A peer may still write to it, so it stays until the process ends.
     static_cast<void>(std::make_unique<device::Memory>(arena).release());
   }

@@ -15,9 +15,10 @@ using Keys = std::shared_ptr<const TokenSet>;
 
 void require(const Rows& rows, Meaning meaning, int plane, TokenRange tokens) {
   if (rows.meaning != meaning || rows.plane != plane || rows.tokens != tokens) {
-    fail<PlanError>("found {} of plane {}, tokens [{}, {}); expected {} of plane {}, tokens [{}, {})",
-                    to_string(rows.meaning), rows.plane, rows.tokens.begin, rows.tokens.end,
-                    to_string(meaning), plane, tokens.begin, tokens.end);
+    fail<PlanError>(
+        "found {} of plane {}, tokens [{}, {}); expected {} of plane {}, tokens [{}, {})",
+        to_string(rows.meaning), rows.plane, rows.tokens.begin, rows.tokens.end, to_string(meaning),
+        plane, tokens.begin, tokens.end);
   }
 }
 
@@ -62,8 +63,9 @@ class Interpreter {
     for (const plan::QueryRun& run : attend.queries) {
       Keys& keys = lists[{run.plane, run.keys_begin, run.keys_end}];
       if (!keys) {
-        keys = read_keys(run.plane, std::span(attend.keys)
-                                        .subspan(run.keys_begin, run.keys_end - run.keys_begin));
+        keys = read_keys(
+            run.plane,
+            std::span(attend.keys).subspan(run.keys_begin, run.keys_end - run.keys_begin));
       }
       std::int64_t row = 0;
       for (const Rows& queries : contents_.read(run.query, run.rows, RowKind::Elements)) {
@@ -188,10 +190,11 @@ class Interpreter {
       wanted.append(problem_.text());
       if (wanted != *state.keys) {
         const std::int64_t right = wanted.intersected(*state.keys).size();
-        fail<PlanError>("queries [{}, {}) of plane {} finish with {} keys missing and {} that the "
-                        "mask does not keep",
-                        queries.begin, queries.end, state.plane, wanted.size() - right,
-                        state.keys->size() - right);
+        fail<PlanError>(
+            "queries [{}, {}) of plane {} finish with {} keys missing and {} that the "
+            "mask does not keep",
+            queries.begin, queries.end, state.plane, wanted.size() - right,
+            state.keys->size() - right);
       }
     };
     const Pattern& pattern = problem_.pattern(state.plane);

@@ -20,7 +20,8 @@ struct History {
 
 void check_races(const plan::Plan& plan) {
   const auto lane_of = [&](std::int32_t index) {
-    return plan.operations[index].rank * plan::kLanes + static_cast<int>(plan.operations[index].lane);
+    return plan.operations[index].rank * plan::kLanes +
+           static_cast<int>(plan.operations[index].lane);
   };
   const std::size_t lanes = static_cast<std::size_t>(plan.ranks()) * plan::kLanes;
   std::vector<Clock> lane_clocks(lanes, Clock(lanes, -1));
@@ -72,7 +73,8 @@ void check_races(const plan::Plan& plan) {
     wait_for(plan.ends[rank], clock);
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       if (involved[rank][lane] > clock[lane]) {
-        fail<PlanError>("race: rank {} can start its next call before operation {} has finished", rank, involved[rank][lane]);
+        fail<PlanError>("race: rank {} can start its next call before operation {} has finished",
+                        rank, involved[rank][lane]);
       }
     }
   }

@@ -38,8 +38,8 @@ bool reaches(const Problem& problem, const plan::Operation& operation, const Acc
   if (!own || !is_tensor(space)) {
     return own && space == Space::Arena;
   }
-  const bool is_result = space == Space::Output || space == Space::TextOutput ||
-                         row_kind(space) == RowKind::Lse;
+  const bool is_result =
+      space == Space::Output || space == Space::TextOutput || row_kind(space) == RowKind::Lse;
   const bool may_address = std::holds_alternative<plan::Copy>(operation.action) ||
                            (std::holds_alternative<plan::Attend>(operation.action) &&
                             problem.shard(operation.rank).in_place);
@@ -65,14 +65,18 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
   if (plan.ranks() != problem.ranks()) {
     fail<PlanError>("the plan has {} ranks and the problem {}", plan.ranks(), problem.ranks());
   }
-  const auto is_operation = [&](std::int32_t index) { return index >= 0 && index < std::ssize(plan.operations); };
-  if (std::ssize(plan.ends) != plan.ranks() || !std::ranges::all_of(plan.ends | std::views::join, is_operation)) {
+  const auto is_operation = [&](std::int32_t index) {
+    return index >= 0 && index < std::ssize(plan.operations);
+  };
+  if (std::ssize(plan.ends) != plan.ranks() ||
+      !std::ranges::all_of(plan.ends | std::views::join, is_operation)) {
     fail<PlanError>("the plan must list, for each rank, operations after which it ends");
   }
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
     const plan::Operation& operation = plan.operations[index];
     if (operation.rank < 0 || operation.rank >= plan.ranks() ||
-        (operation.lane != Lane::Compute && !std::holds_alternative<plan::Copy>(operation.action))) {
+        (operation.lane != Lane::Compute &&
+         !std::holds_alternative<plan::Copy>(operation.action))) {
       fail<PlanError>("operation {} has no queue that could run it", index);
     }
     // Lanes may share a hardware queue, which then runs them in the plan's order.

@@ -43,7 +43,8 @@ TEST(ByteMap, KeepsWhatAnAssignmentDoesNotCover) {
   map.assign({10, 30}, 1);
   map.assign({20, 25}, 2);
   std::vector<std::array<std::int64_t, 3>> seen;
-  map.visit({5, 28}, [&](ByteRange bytes, int value) { seen.push_back({bytes.begin, bytes.end, value}); });
+  map.visit({5, 28},
+            [&](ByteRange bytes, int value) { seen.push_back({bytes.begin, bytes.end, value}); });
   const decltype(seen) expected = {{5, 10, 0}, {10, 20, 1}, {20, 25, 2}, {25, 28, 1}};
   EXPECT_EQ(seen, expected);
 }

@@ -43,8 +43,9 @@ class Engine : public ::testing::TestWithParam<std::string> {
       calls.emplace_back(numbers.video(*context, group.rank()), numbers.text(*context));
     }
     for (std::size_t call = 0; call < calls.size(); ++call) {
-      group.joint_attention(calls[call].first.operands(), calls[call].second.operands(),
-                            {{given.mask, {}, queue->stream()}, given.placement, to_string(kStrategies[call])});
+      group.joint_attention(
+          calls[call].first.operands(), calls[call].second.operands(),
+          {{given.mask, {}, queue->stream()}, given.placement, to_string(kStrategies[call])});
     }
     queue->synchronize();
     for (std::size_t call = 0; call < calls.size(); ++call) {
@@ -90,7 +91,8 @@ TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
   Operands bad = shard.operands();
   bad.key.shape[2] = 1;
   std::string other;
-  std::jthread peer([&] { other = message_of<GroupError>([&] { groups[0].attention(shard.operands()); }); });
+  std::jthread peer(
+      [&] { other = message_of<GroupError>([&] { groups[0].attention(shard.operands()); }); });
   EXPECT_PRED_FORMAT2(IsSubstring, "k has shape [1, 16, 1, 16]; expected [1, 16, 2, 16]",
                       message_of<ArgumentError>([&] { groups[1].attention(bad); }));
   peer.join();
@@ -110,23 +112,27 @@ TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
     const Problem problem = given.problem();
     const Topology topology = mixed_topology(given.ranks(), seed);
     const auto host = device::open_context(Device{});
-    const device::Memory board =
-        transport::make_host_transport(*host)->allocate(runtime::Board::bytes(given.ranks())).memory;
-      const plan::Plan plan = proved_plan(problem, topology, kStrategies[seed % kStrategies.size()]);
-      run_on_threads(given.ranks(), [&](int rank) {
-        const auto context = device::open_context(Device{});
-        const auto queue = context->make_queue();
-        runtime::Membership membership = {
-            runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), topology};
-        runtime::Executor executor(*context, membership,
-            {kernels::make_attention_kernel("cpu", *context), kernels::make_row_kernels(*context)}, false);
-        Numbers::Shard video = numbers.video(*context, rank);
-        Numbers::Shard text = numbers.text(*context);
-        runtime::Program program = executor.compile(problem, plan, *queue);
-        executor.run(program, check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue);
-        video.check();
-        text.check();
-      });
+    const device::Memory board = transport::make_host_transport(*host)
+                                     ->allocate(runtime::Board::bytes(given.ranks()))
+                                     .memory;
+    const plan::Plan plan = proved_plan(problem, topology, kStrategies[seed % kStrategies.size()]);
+    run_on_threads(given.ranks(), [&](int rank) {
+      const auto context = device::open_context(Device{});
+      const auto queue = context->make_queue();
+      runtime::Membership membership = {
+          runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), topology};
+      runtime::Executor executor(
+          *context, membership,
+          {kernels::make_attention_kernel("cpu", *context), kernels::make_row_kernels(*context)},
+          false);
+      Numbers::Shard video = numbers.video(*context, rank);
+      Numbers::Shard text = numbers.text(*context);
+      runtime::Program program = executor.compile(problem, plan, *queue);
+      executor.run(program, check_arguments(video.operands(), &text.operands(), {}, Device{}).call,
+                   *queue);
+      video.check();
+      text.check();
+    });
   }
 }
 

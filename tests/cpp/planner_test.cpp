@@ -51,7 +51,8 @@ TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
       const std::int64_t columns = drawn.keep.empty() ? tokens : drawn.key_block;
       for (std::int64_t query = 0; query < tokens; query += rows) {
         for (std::int64_t key = 0; key < tokens; key += columns) {
-          const std::int64_t area = std::min(rows, tokens - query) * std::min(columns, tokens - key);
+          const std::int64_t area =
+              std::min(rows, tokens - query) * std::min(columns, tokens - key);
           kept += drawn.keeps(plane, query, key) ? area : 0;
         }
       }
@@ -98,8 +99,8 @@ TEST(Planner, DemandMovesOnlyTheNamedBlocksAndStagesEachOnce) {
       }
     }
   }
-  const plan::Plan plan = proved_plan(
-      sparse.problem(), Topology::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
+  const plan::Plan plan =
+      proved_plan(sparse.problem(), Topology::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
   std::int64_t rows_up = 0;
   for (const plan::Operation& operation : plan.operations) {
     if (operation.lane == plan::Lane::Send) {
@@ -137,8 +138,8 @@ TEST(Planner, HunyuanLayersVerifyAndBalance) {
   for (const int ranks : {2, 4, 8}) {
     const Problem problem = hunyuan_layer(ranks).problem();
     for (const Strategy strategy : kStrategies) {
-      const auto work =
-          loads(proved_plan(problem, Topology::uniform(ranks, 128 / ranks, Route::Staged), strategy));
+      const auto work = loads(
+          proved_plan(problem, Topology::uniform(ranks, 128 / ranks, Route::Staged), strategy));
       const auto [least, most] = std::ranges::minmax(work, {}, &plan::Load::pairs);
       EXPECT_LT(most.pairs, least.pairs * 5 / 4) << ranks << " ranks, " << to_string(strategy);
     }

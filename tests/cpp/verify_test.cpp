@@ -37,7 +37,9 @@ class BrokenPlan : public ::testing::Test {
     return *found.at(last ? found.size() - 1 : 0);
   }
 
-  plan::Attend& attend() { return std::get<plan::Attend>(find<plan::Attend>(Lane::Compute).action); }
+  plan::Attend& attend() {
+    return std::get<plan::Attend>(find<plan::Attend>(Lane::Compute).action);
+  }
 
   Problem problem = make_problem();
   plan::Plan plan =
@@ -72,8 +74,9 @@ TEST_F(BrokenPlan, AStepRepeatedOnAState) {
     return attend != nullptr && attend->queries[0].state_in && attend->queries[0].state_out;
   });
   plan.operations.insert(middle, plan::Operation(*middle));
-  EXPECT_PRED_FORMAT2(IsSubstring, "counted twice",
-                      message_of<verify::PlanError>([&] { verify::check_dataflow(problem, plan); }));
+  EXPECT_PRED_FORMAT2(IsSubstring, "counted twice", message_of<verify::PlanError>([&] {
+                        verify::check_dataflow(problem, plan);
+                      }));
 }
 
 TEST_F(BrokenPlan, APartialResultLeftOutOfAMerge) {
@@ -110,8 +113,8 @@ TEST_F(BrokenPlan, ABufferOverwrittenWhileItIsRead) {
   clobber.after.clear();
   std::get<plan::Copy>(clobber.action).runs.resize(1);
   plan.operations.push_back(clobber);
-  EXPECT_PRED_FORMAT2(IsSubstring, "writes " + to_text(std::get<plan::Copy>(clobber.action).runs[0].to),
-                      verdict());
+  EXPECT_PRED_FORMAT2(
+      IsSubstring, "writes " + to_text(std::get<plan::Copy>(clobber.action).runs[0].to), verdict());
 }
 
 TEST_F(BrokenPlan, ARankThatEndsWithATransferInFlight) {

@@ -98,8 +98,9 @@ class CudaContext final : public Context {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     check(cudaStreamIsCapturing(handle, &capture), "inspecting the caller's stream");
     if (capture != cudaStreamCaptureStatusNone) {
-      fail("the stream is being captured into a CUDA graph, which seqweave does not support: a "
-           "replay would use stale signals and tables; call it outside the capture");
+      fail(
+          "the stream is being captured into a CUDA graph, which seqweave does not support: a "
+          "replay would use stale signals and tables; call it outside the capture");
     }
     return cuda::make_queue({handle, [](cudaStream_t /*unowned*/) {}}, multiprocessors_);
   }

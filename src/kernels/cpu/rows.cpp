@@ -62,7 +62,8 @@ class Merge final : public RowLaunch {
     for (const MergeRun& run : runs_) {
       const auto* states = reinterpret_cast<const float*>(memory.arena + run.states);
       for (std::int64_t row = 0; row < run.rows; ++row) {
-        const float lse = merge(states + row * row_floats, run.rows * row_floats, run.parts, output);
+        const float lse =
+            merge(states + row * row_floats, run.rows * row_floats, run.parts, output);
         store_floats(type_, memory.arena + run.output, row * head_dim_, head_dim_, output.data());
         if (run.lse >= 0) {
           store_floats(ElementType::Float32, memory.arena + run.lse, row, 1, &lse);
@@ -105,8 +106,8 @@ void fill_with_nan(const Tensor& tensor) {
   const std::int64_t size = element_bytes(tensor.type);
   for (std::int64_t row = 0; row < tensor.batch() * tensor.tokens() * tensor.heads(); ++row) {
     const std::int64_t token = row / tensor.heads();
-    std::byte* first = row_address(tensor, token / tensor.tokens(), token % tensor.tokens(),
-                                   row % tensor.heads());
+    std::byte* first =
+        row_address(tensor, token / tensor.tokens(), token % tensor.tokens(), row % tensor.heads());
     for (std::int64_t channel = 0; channel < tensor.channels(); ++channel) {
       // All ones is a NaN in every floating-point type.
       std::memset(first + channel * tensor.strides[3] * size, 0xFF, size);

@@ -41,8 +41,8 @@ Strided describe(const RowTensor& row_tensor) {
                      size,
                      static_cast<int>(tensor.channels())};
   const std::int64_t alignment = reinterpret_cast<std::intptr_t>(tensor.data) |
-                                 strided.batch_stride | strided.token_stride |
-                                 strided.head_stride | tensor.channels() * size;
+                                 strided.batch_stride | strided.token_stride | strided.head_stride |
+                                 tensor.channels() * size;
   if (tensor.strides[3] == 1 && alignment % sizeof(uint4) == 0) {
     strided.units = strided.units * size / static_cast<int>(sizeof(uint4));
     strided.unit_bytes = sizeof(uint4);

@@ -45,7 +45,7 @@ class Segment {
   }
 
   ino_t inode() const {
-    struct stat status {};
+    struct stat status{};
     return fstat(descriptor_, &status) == 0 ? status.st_ino : 0;
   }
 
@@ -93,13 +93,14 @@ class HostTransport final : public Transport {
     std::memcpy(&address, handle.address.data(), sizeof(address));
     const std::string path = fmt::format("/proc/{}/fd/{}", address.process, address.descriptor);
     const int descriptor = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-    const std::string reason = descriptor < 0 ? std::generic_category().message(errno)
-                                              : std::string("it is another file");
+    const std::string reason =
+        descriptor < 0 ? std::generic_category().message(errno) : std::string("it is another file");
     const auto segment = descriptor < 0 ? nullptr : std::make_shared<Segment>(descriptor);
     if (!segment || segment->inode() != address.inode) {
-      fail<DeviceError>("could not open a peer's shared memory at {}: {}; ranks must run as one "
-                        "user in one PID namespace",
-                        path, reason);
+      fail<DeviceError>(
+          "could not open a peer's shared memory at {}: {}; ranks must run as one "
+          "user in one PID namespace",
+          path, reason);
     }
     return {segment, segment->map(*context_, whole_pages(handle.bytes))};
   }

@@ -9,8 +9,8 @@
 
 namespace seqweave::testing {
 
-inline constexpr std::array<planner::Strategy, 3> kStrategies = {planner::Strategy::Ring, planner::Strategy::Ulysses,
-                                    planner::Strategy::Demand};
+inline constexpr std::array<planner::Strategy, 3> kStrategies = {
+    planner::Strategy::Ring, planner::Strategy::Ulysses, planner::Strategy::Demand};
 
 /// A problem, with its mask also as a plain table that owes nothing to the library.
 struct Case {
@@ -27,7 +27,8 @@ struct Case {
   /// Anything at once: uneven and empty shards, text, padding, strides, a scattered placement.
   static Case random(std::uint64_t seed, std::int64_t most_tokens_each);
 
-  void draw_mask(std::uint64_t seed, double density, std::int64_t query_size, std::int64_t key_size);
+  void draw_mask(std::uint64_t seed, double density, std::int64_t query_size,
+                 std::int64_t key_size);
 
   int ranks() const { return static_cast<int>(holdings.size()); }
   std::int64_t tokens() const;
@@ -38,7 +39,8 @@ struct Case {
 };
 
 /// Plans, and has the verifier prove the plan.
-plan::Plan proved_plan(const Problem& problem, const Topology& topology, planner::Strategy strategy);
+plan::Plan proved_plan(const Problem& problem, const Topology& topology,
+                       planner::Strategy strategy);
 
 /// Each pair gets a route of its own.
 Topology mixed_topology(int ranks, std::uint64_t seed);

@@ -118,7 +118,10 @@ Numbers::Shard Numbers::text(device::Context& context) const {
 
 Numbers::Shard::Shard(const Numbers& numbers, device::Context& context,
                       std::vector<std::int32_t> tokens, bool addressable, bool padded)
-    : numbers_(numbers), context_(context), queue_(context.make_queue()), tokens_(std::move(tokens)) {
+    : numbers_(numbers),
+      context_(context),
+      queue_(context.make_queue()),
+      tokens_(std::move(tokens)) {
   const Shape& shape = numbers.case_.shape;
   const auto poison = [](auto...) { return NAN; };
   for (const auto& [tensor, source] :
@@ -132,9 +135,10 @@ Numbers::Shard::Shard(const Numbers& numbers, device::Context& context,
   operands_.output = allocate(shape.type, shape.heads, shape.head_dim, addressable ? 1 : 2);
   fill(operands_.output, poison);
   if (padded) {
-    fill(operands_.valid.emplace(allocate(ElementType::Bool, 1, 1, 1)), [&](auto batch, auto token, auto...) {
-      return numbers.valid_[batch * numbers.tokens_ + token] ? 1.0F : 0.0F;
-    });
+    fill(operands_.valid.emplace(allocate(ElementType::Bool, 1, 1, 1)),
+         [&](auto batch, auto token, auto...) {
+           return numbers.valid_[batch * numbers.tokens_ + token] ? 1.0F : 0.0F;
+         });
   }
   if (shape.wants_lse) {
     fill(operands_.lse.emplace(allocate(ElementType::Float32, shape.heads, 1, 1)), poison);
@@ -143,8 +147,9 @@ Numbers::Shard::Shard(const Numbers& numbers, device::Context& context,
 
 Tensor Numbers::Shard::allocate(ElementType type, std::int64_t heads, std::int64_t channels,
                                 std::int64_t gap) {
-  Tensor tensor = Tensor::packed(nullptr, type, context_.properties().device,
-                                 {numbers_.case_.shape.batch, std::ssize(tokens_), heads, channels});
+  Tensor tensor =
+      Tensor::packed(nullptr, type, context_.properties().device,
+                     {numbers_.case_.shape.batch, std::ssize(tokens_), heads, channels});
   for (std::int64_t& stride : tensor.strides) {
     stride *= gap;
   }
@@ -165,14 +170,16 @@ void Numbers::Shard::fill(const Tensor& tensor, const Value& value) {
     }
     element += tensor.strides[3];
   });
-  const device::ByteCopy copy = {static_cast<std::byte*>(tensor.data), host.data(), host.size() - 1};
+  const device::ByteCopy copy = {static_cast<std::byte*>(tensor.data), host.data(),
+                                 host.size() - 1};
   queue_->copy({&copy, 1});
   queue_->synchronize();
 }
 
 std::vector<float> Numbers::Shard::download(const Tensor& tensor) {
   std::vector<std::byte> host(size_bytes(tensor) + 1);
-  const device::ByteCopy copy = {host.data(), static_cast<std::byte*>(tensor.data), host.size() - 1};
+  const device::ByteCopy copy = {host.data(), static_cast<std::byte*>(tensor.data),
+                                 host.size() - 1};
   queue_->copy({&copy, 1});
   queue_->synchronize();
   std::vector<float> values;

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+import torch
+
+# Rank 0 of every group, in this process and in those it starts, proves each plan before it runs.
+os.environ["SEQWEAVE_VERIFY"] = "1"
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU; there is none")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=needs_gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=["ring", "ulysses", "demand"])
+def strategy(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)

@@ -106,6 +106,25 @@ void add_direct_and_continued_runs(Scenario& scenario) {
   scenario.attend(continued, {second}, state, kNone);
 }
 
+/// Few queries with a long list, which GPU kernels split between blocks. Cuts fall inside runs,
+/// between them, and in a stretch with no valid key.
+void add_long_list(Scenario& scenario, int rows) {
+  const std::vector keys = {scenario.place_keys(700),
+                            scenario.place_flagged_keys(valid_between(1500, 1400, 1450), kFlatSet),
+                            scenario.place_flagged_keys(random_flags(900, 0.5), kPackedSet),
+                            scenario.place_keys(33)};
+  const QueryRun continued = scenario.place_queries(rows, {.head = 1});
+  const std::int64_t state = scenario.place_state(rows);
+  scenario.attend(continued, keys, kNone, state);
+  scenario.attend(scenario.place_queries(rows), {scenario.place_flagged_keys(Flags(1100, 0))});
+  scenario.start_next_launch();
+  scenario.attend(continued, {scenario.place_keys(1200)}, state, kNone);
+}
+
+/// Runs just short of each height of the GPU kernels' tiles. A launch of one of them gets that
+/// tile, since it wastes the least.
+constexpr std::array kRowsOfOneTile = {61, 125, 189};
+
 class Attention : public KernelFixture {};
 
 TEST_P(Attention, SmallDense) {
@@ -134,6 +153,29 @@ TEST_P(Attention, SmallWithNoKeysAtAll) {
   scenario.attend(scenario.place_queries(129), {});
   scenario.attend(scenario.place_queries(1, {.output_set = kFlatSet}), {});
   check(scenario);
+}
+
+TEST_P(Attention, SmallWithALongListInEveryTileHeight) {
+  Scenario scenario = make_scenario();
+  for (const int rows : kRowsOfOneTile) {
+    add_long_list(scenario, rows);
+    scenario.start_next_launch();
+  }
+  check(scenario);
+}
+
+TEST_P(Attention, SeveralTilesAProcessorInEveryTileHeight) {
+  Scenario scenario = make_scenario();
+  const KeyRun keys = scenario.place_keys(1100);
+  const KeyRun flagged = scenario.place_flagged_keys(random_flags(90, 0.6), kFlatSet);
+  for (const int rows : kRowsOfOneTile) {
+    for (int index = 0; index < 4000 / rows; ++index) {
+      const int length = index % 8 == 0 ? keys.rows : 1 + 5 * index;
+      scenario.attend(scenario.place_queries(rows), {slice(keys, 0, length), flagged});
+    }
+    scenario.start_next_launch();
+  }
+  check(scenario, {.index = 0, .count = 8});
 }
 
 TEST_P(Attention, LaunchWithNoRunsWritesNothing) {
@@ -328,6 +370,24 @@ TEST_P(Attention, ScoresInTheHundreds) {
   check(scenario);
 }
 
+TEST_P(Attention, ScoresInTheHundredsOverALongList) {
+  Scenario scenario = make_scenario();
+  scenario.query_deviation = 10.0F;
+  scenario.key_deviation = 10.0F;
+  add_long_list(scenario, 70);
+  check(scenario);
+}
+
+// Rounding the scaled maximum alone would put the largest weight outside any type's range.
+TEST_P(Attention, ScoresInTheBillions) {
+  Scenario scenario = make_scenario();
+  scenario.query_deviation = 20000.0F;
+  scenario.key_deviation = 20000.0F;
+  scenario.scale *= 10.0F;
+  scenario.attend(scenario.place_queries(70), {scenario.place_keys(1100)});
+  check(scenario);
+}
+
 TEST_P(Attention, ProductsAndSumsBeyondTheRangeOfFloat16) {
   Scenario scenario = make_scenario();
   scenario.query_deviation = 20000.0F;
@@ -352,6 +412,8 @@ TEST_P(OtherHeadSizes, SmallWithEveryFeature) {
 TEST_P(OtherHeadSizes, LongRuns) {
   Scenario scenario = make_scenario();
   add_direct_and_continued_runs(scenario);
+  scenario.start_next_launch();
+  add_long_list(scenario, 20);
   check(scenario);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gpu/softmax.cuh"
+#include "kernels/gpu/parts.cuh"
 
 // Normalises a fragment, merges it with the state that it continues, and stores it.
 
@@ -84,14 +84,17 @@ __device__ __forceinline__ void store_output(const RowSlice<kGroups>& row, std::
   }
 }
 
-/// Finishes the fragment that starts at `first_row` of the tile, except rows before `first_own`.
-/// A whole warp calls it.
-template <ElementType kType, int kEntries>
-__device__ __forceinline__ void finish_fragment(const Problem& problem, const QueryRun& tile,
-                                                int first_row, int first_own,
-                                                const Softmax& softmax,
-                                                const float (&output)[kEntries]) {
-  const QueryRun queries = tile;
+/// Finishes fragment `fragment` of a tile's `kFragments`. It holds the tile's rows from `first_row`
+/// on, but those before `first_own` are padding. A whole warp calls it.
+template <ElementType kType, int kFragments, int kEntries>
+__device__ __forceinline__ void finish_fragment(const Problem& problem, const Tile& tile,
+                                                int fragment, int first_row, int first_own,
+                                                Softmax& softmax, float (&output)[kEntries]) {
+  if (uniform(tile.part.count) > 1 &&
+      !join_parts<kFragments>(problem, tile.part, fragment, softmax, output)) {
+    return;
+  }
+  const QueryRun queries = tile.queries;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int index = first_row + lane_index() / 4 + 8 * half;

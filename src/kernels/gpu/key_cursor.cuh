@@ -42,8 +42,11 @@ struct Piece {
 template <Operand kOperand>
 class KeyCursor {
  public:
-  __device__ explicit KeyCursor(const QueryRun& queries)
-      : next_run_(queries.keys_begin), end_run_(queries.keys_end) {}
+  __device__ __forceinline__ KeyCursor(const Problem& problem, const Tile& tile)
+      : next_run_(tile.queries.keys_begin), end_run_(tile.queries.keys_end) {
+    fetch_runs(problem);
+    skip(tile.skipped_rows);
+  }
 
   __device__ __forceinline__ Piece next(const Problem& problem) {
     if (holder_ == kWarpLanes) {
@@ -61,16 +64,20 @@ class KeyCursor {
       piece.mask = __ballot_sync(kAllLanes, low) | RowMask{__ballot_sync(kAllLanes, high)}
                                                        << kWarpLanes;
     }
-    // Selects, because a branch on the lane would make ptxas treat the caller's loop as divergent.
-    const int taken = lane_index() == holder_ ? kPieceRows : 0;
-    row_ += taken;
-    rows_ -= taken;
-    valid_index_ += valid_index_ == kNone ? 0 : taken;
+    skip(kPieceRows);
     holder_ += rows <= kPieceRows ? 1 : 0;
     return piece;
   }
 
  private:
+  __device__ __forceinline__ void skip(int rows) {
+    // Selects, because a branch on the lane would make ptxas treat the caller's loop as divergent.
+    const int taken = lane_index() == holder_ ? rows : 0;
+    row_ += taken;
+    rows_ -= taken;
+    valid_index_ += valid_index_ == kNone ? 0 : taken;
+  }
+
   __device__ __forceinline__ void fetch_runs(const Problem& problem) {
     const int index = next_run_ + lane_index();
     const KeyRun run = index < end_run_ ? problem.keys[index] : KeyRun{};
@@ -84,7 +91,7 @@ class KeyCursor {
 
   int next_run_;
   int end_run_;
-  int holder_ = kWarpLanes;  ///< The lane that holds the current run.
+  int holder_ = 0;  ///< The lane that holds the current run.
   // What is left of this lane's run.
   int set_ = 0;
   int row_ = 0;

@@ -1,75 +1,57 @@
 #include "kernels/gpu/schedule.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
-#include <numbers>
+#include <queue>
 #include <tuple>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
-#include "device/cuda/driver.hpp"
 
 namespace seqweave::kernels::gpu {
 namespace {
 
-using device::cuda::check;
+// Times are in units of what one block takes for one piece of keys.
 
-/// What starting and finishing a tile costs, in pieces of keys.
-constexpr double kTileOverheadPieces = 2;
+/// What starting and finishing a tile costs.
+constexpr std::int64_t kTileOverhead = 2;
 
-/// A query run on its way to a place in the schedule.
+/// Entry i is the number of pieces in the key runs before run i.
+std::vector<std::int64_t> count_pieces(const std::vector<KeyRun>& keys) {
+  std::vector<std::int64_t> before(keys.size() + 1);
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    before[index + 1] = before[index] + ceil_div(keys[index].rows, kPieceRows);
+  }
+  return before;
+}
+
+std::int64_t time_of(std::int64_t steps, const Variant& variant) {
+  return steps * variant.step_pieces + kTileOverhead;
+}
+
+/// A query run with the length of its list.
 struct Job {
   const QueryRun* run;
   std::int64_t pieces;
   double head_mean_pieces = 0;
-  double start = 0;  ///< In the time that one block takes for one piece.
 
-  std::int64_t tiles(const Variant& variant) const {
-    return ceil_div(run->rows, variant.tile_rows);
-  }
-  std::int64_t steps(const Variant& variant) const {
-    return std::max<std::int64_t>(1, ceil_div(pieces, variant.step_pieces));
-  }
-  double tile_time(const Variant& variant) const {
-    return static_cast<double>(steps(variant) * variant.step_pieces) + kTileOverheadPieces;
-  }
-  double time(const Variant& variant) const {
-    return static_cast<double>(tiles(variant)) * tile_time(variant);
+  int steps(const Variant& variant) const {
+    return static_cast<int>(std::max<std::int64_t>(1, ceil_div(pieces, variant.step_pieces)));
   }
 };
 
-std::vector<Job> list_jobs(const AttentionWork& work) {
-  std::vector<std::int64_t> pieces_before(work.keys.size() + 1);
-  for (std::size_t index = 0; index < work.keys.size(); ++index) {
-    pieces_before[index + 1] = pieces_before[index] + ceil_div(work.keys[index].rows, kPieceRows);
-  }
-  std::vector<Job> jobs;
-  jobs.reserve(work.queries.size());
-  for (const QueryRun& run : work.queries) {
-    jobs.push_back({&run, pieces_before[run.keys_end] - pieces_before[run.keys_begin]});
-  }
-  return jobs;
-}
-
-double estimate_duration(std::span<const Job> jobs, const Variant& variant, int processors) {
-  std::int64_t tiles = 0;
-  double total = 0;
-  double longest = 0;
+std::int64_t total_time(std::span<const Job> jobs, const Variant& variant) {
+  std::int64_t total = 0;
   for (const Job& job : jobs) {
-    tiles += job.tiles(variant);
-    total += job.time(variant);
-    longest = std::max(longest, job.tile_time(variant));
+    total += ceil_div(job.run->rows, variant.tile_rows) * time_of(job.steps(variant), variant);
   }
-  const std::int64_t waves =
-      ceil_div(tiles, std::int64_t{processors} * variant.blocks_per_processor);
-  const double busiest =
-      std::max(longest, total * static_cast<double>(waves) / static_cast<double>(tiles));
-  return busiest * variant.tile_rows * variant.blocks_per_processor / variant.speed;
+  return total;
 }
 
 const Variant& choose_variant(const AttentionWork& work, std::span<const Job> jobs,
-                              std::span<const Variant> variants, int processors) {
+                              std::span<const Variant> variants) {
   const Variant* best = nullptr;
   std::pair<int, double> best_rank{std::numeric_limits<int>::max(), 0};
   for (const Variant& variant : variants) {
@@ -77,7 +59,7 @@ const Variant& choose_variant(const AttentionWork& work, std::span<const Job> jo
       continue;
     }
     const std::pair rank{variant.channels,
-                         jobs.empty() ? 0 : estimate_duration(jobs, variant, processors)};
+                         total_time(jobs, variant) * variant.tile_rows / variant.speed};
     if (rank < best_rank) {
       best = &variant;
       best_rank = rank;
@@ -114,21 +96,6 @@ void order_by_head(std::vector<Job>& jobs) {
   });
 }
 
-/// Moves forward the jobs that would otherwise still run when the other blocks have finished.
-void advance_stragglers(std::vector<Job>& jobs, const Variant& variant, int blocks) {
-  // A tile that runs apart from its head misses L2, and so takes longer than its steps say.
-  constexpr double kMargin = 2;
-  double end = 0;
-  for (Job& job : jobs) {
-    job.start = end;
-    end += job.time(variant) / blocks;
-  }
-  for (Job& job : jobs) {
-    job.start = std::min(job.start, end - kMargin * job.tile_time(variant));
-  }
-  std::ranges::stable_sort(jobs, {}, &Job::start);
-}
-
 /// `rows` of the run's queries from `first` on.
 QueryRun slice(QueryRun run, int first, int rows, int head_dim) {
   const auto advance = [](std::int64_t& position, std::int64_t distance) {
@@ -146,92 +113,95 @@ QueryRun slice(QueryRun run, int first, int rows, int head_dim) {
   return run;
 }
 
-std::vector<Tile> cut_tiles(std::span<const Job> jobs, const Variant& variant, int head_dim) {
-  std::vector<Tile> tiles;
-  for (const Job& job : jobs) {
-    for (int first = 0; first < job.run->rows; first += variant.tile_rows) {
-      const int rows = std::min(variant.tile_rows, job.run->rows - first);
-      tiles.push_back(
-          {slice(*job.run, first, rows, head_dim), static_cast<std::int32_t>(job.steps(variant))});
+/// Plays out how blocks will take tiles, and cuts a tile where it would pass the time by which all
+/// blocks can finish. The rest of it goes to the next free block.
+class Dealer {
+ public:
+  Dealer(const Variant& variant, int blocks, std::int64_t total,
+         std::span<const std::int64_t> pieces_before)
+      : schedule_{.variant = variant},
+        pieces_before_(pieces_before),
+        free_times_({}, std::vector<std::int64_t>(blocks)),
+        // Each block is likely to get one extra part.
+        deadline_(ceil_div(total, blocks) + kTileOverhead + variant.step_pieces),
+        slot_limit_(kSlotsPerBlock * blocks) {}
+
+  void deal(const QueryRun& queries, int steps) {
+    const std::size_t first_part = schedule_.tiles.size();
+    int parts = 0;
+    for (int done = 0; done < steps; ++parts) {
+      const std::int64_t start = free_times_.top();
+      const bool has_slots = schedule_.slots + parts + 2 <= slot_limit_;
+      const int taken = has_slots ? steps_to_take(start, steps - done, steps) : steps - done;
+      free_times_.pop();
+      free_times_.push(start + time_of(taken, schedule_.variant));
+      Tile& tile = schedule_.tiles.emplace_back(Tile{.queries = queries, .steps = taken});
+      if (done > 0) {
+        skip_steps(tile, done);
+      }
+      done += taken;
+    }
+    if (parts > 1) {
+      for (int part = 0; part < parts; ++part) {
+        schedule_.tiles[first_part + part].part = {part, parts, schedule_.slots};
+      }
+      schedule_.slots += parts;
     }
   }
-  return tiles;
-}
+
+  Schedule finish() && { return std::move(schedule_); }
+
+ private:
+  int steps_to_take(std::int64_t start, int left, int whole) const {
+    // Joining costs about a step for each part, so parts much shorter than the root of the whole
+    // gain nothing. Nor does a cut that saves less than the error of these estimates.
+    constexpr std::int64_t kFewestSteps = 4;
+    constexpr std::int64_t kPrecision = 200;
+    const int step_time = schedule_.variant.step_pieces;
+    const auto fewest = std::max(kFewestSteps, static_cast<std::int64_t>(std::sqrt(whole)));
+    const std::int64_t fitting = std::max(fewest, (deadline_ - start - kTileOverhead) / step_time);
+    const bool worth_cutting =
+        left - fitting >= std::max(fewest, deadline_ / kPrecision / step_time);
+    return worth_cutting ? static_cast<int>(fitting) : left;
+  }
+
+  void skip_steps(Tile& tile, int steps) const {
+    const std::int64_t piece = pieces_before_[tile.queries.keys_begin] +
+                               std::int64_t{steps} * schedule_.variant.step_pieces;
+    const auto run = std::ranges::upper_bound(pieces_before_, piece) - 1;
+    tile.queries.keys_begin = static_cast<std::int32_t>(run - pieces_before_.begin());
+    tile.skipped_rows = static_cast<std::int32_t>((piece - *run) * kPieceRows);
+  }
+
+  Schedule schedule_;
+  std::span<const std::int64_t> pieces_before_;
+  std::priority_queue<std::int64_t, std::vector<std::int64_t>, std::greater<>> free_times_;
+  std::int64_t deadline_;
+  int slot_limit_;
+};
 
 }  // namespace
 
-std::vector<Variant> load(std::span<const Variant> variants) {
-  const char* const action = "loading the attention kernel";
-  std::vector<Variant> loaded(variants.begin(), variants.end());
-  for (Variant& variant : loaded) {
-    check(cudaFuncSetAttribute(variant.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               variant.shared_bytes),
-          action);
-    int resident = 0;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, variant.entry, variant.threads,
-                                                        variant.shared_bytes),
-          action);
-    if (resident < variant.blocks_per_processor) {
-      // Fewer blocks hide less of each other's softmax. The factor is a guess.
-      constexpr double kSlowdown = 0.75;
-      variant.speed *= kSlowdown;
-      variant.blocks_per_processor = std::max(resident, 1);
+Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants,
+                       int processors) {
+  const std::vector<std::int64_t> pieces_before = count_pieces(work.keys);
+  std::vector<Job> jobs;
+  jobs.reserve(work.queries.size());
+  for (const QueryRun& run : work.queries) {
+    jobs.push_back({&run, pieces_before[run.keys_end] - pieces_before[run.keys_begin]});
+  }
+  const Variant& variant = choose_variant(work, jobs, variants);
+  order_by_head(jobs);
+
+  Dealer dealer(variant, processors * variant.blocks_per_processor, total_time(jobs, variant),
+                pieces_before);
+  for (const Job& job : jobs) {
+    for (int first = 0; first < job.run->rows; first += variant.tile_rows) {
+      const int rows = std::min(variant.tile_rows, job.run->rows - first);
+      dealer.deal(slice(*job.run, first, rows, work.head_dim), job.steps(variant));
     }
   }
-  return loaded;
-}
-
-StridedRows strided_rows(const Tensor& tensor) {
-  const auto stride_bytes = [&](std::size_t axis) {
-    return tensor.shape[axis] > 1 ? tensor.strides[axis] * element_bytes(tensor.type) : 0;
-  };
-  return {static_cast<std::byte*>(tensor.data), stride_bytes(0), stride_bytes(1), stride_bytes(2)};
-}
-
-Schedule::Schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
-                   device::Context& context) {
-  std::vector<Job> jobs = list_jobs(work);
-  variant_ = choose_variant(work, jobs, variants, processors);
-  if (jobs.empty()) {
-    return;
-  }
-  order_by_head(jobs);
-  advance_stragglers(jobs, variant_, processors * variant_.blocks_per_processor);
-  std::vector<Tile> tiles = cut_tiles(jobs, variant_, work.head_dim);
-  problem_.tile_count = static_cast<int>(tiles.size());
-  problem_.head_dim = work.head_dim;
-
-  // The counter lives in a spare entry, which saves an upload.
-  tiles.emplace_back();
-  tiles_ = context.upload(tiles);
-  auto* table = reinterpret_cast<Tile*>(tiles_.get());
-  problem_.tiles = table;
-  problem_.tiles_claimed = reinterpret_cast<std::uint32_t*>(&table[problem_.tile_count].steps);
-  if (!work.keys.empty()) {
-    keys_ = context.upload(work.keys);
-    problem_.keys = reinterpret_cast<const KeyRun*>(keys_.get());
-  }
-}
-
-Problem Schedule::problem(const AttentionTensors& tensors) const {
-  Problem problem = problem_;
-  problem.scale = tensors.scale;
-  problem.scale_log2 = static_cast<float>(tensors.scale * std::numbers::log2e);
-  problem.states = tensors.states;
-  problem.valid = tensors.valid;
-  for (std::size_t set = 0; set < kTensorSets; ++set) {
-    problem.outputs[set] = strided_rows(tensors.sets[set].output);
-    problem.lses[set] = strided_rows(tensors.sets[set].lse);
-  }
-  return problem;
-}
-
-void Schedule::launch(void* parameter, device::Queue& queue) const {
-  const int blocks =
-      std::min(problem_.tile_count, queue.processors() * variant_.blocks_per_processor);
-  check(cudaLaunchKernel(variant_.entry, dim3(blocks), dim3(variant_.threads), &parameter,
-                         variant_.shared_bytes, static_cast<cudaStream_t>(queue.stream())),
-        "launching the attention kernel");
+  return std::move(dealer).finish();
 }
 
 }  // namespace seqweave::kernels::gpu

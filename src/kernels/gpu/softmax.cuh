@@ -59,6 +59,28 @@ class Softmax {
     }
   }
 
+  /// What `absorb` needs to know of this lane.
+  __device__ __forceinline__ float4 summary() const {
+    return {reference_[0], reference_[1], sum_[0], sum_[1]};
+  }
+
+  /// Adds the keys of another softmax of the same rows. Returns the factors for its output, one for
+  /// each half; `rescale` must follow for this one's. No `weigh` may follow.
+  __device__ __forceinline__ float2 absorb(float4 summary, float scale_log2) {
+    const float references[2] = {summary.x, summary.y};
+    const float sums[2] = {summary.z, summary.w};
+    float factors[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float subtracted =
+          raise_reference(half, fmaxf(reference_[half], references[half]), scale_log2);
+      factors[half] = fast_exp2((references[half] - subtracted) * scale_log2);
+      sum_[half] += sums[half] * factors[half];
+    }
+    moved_ = true;
+    return {factors[0], factors[1]};
+  }
+
   __device__ __forceinline__ float reference(int half) const { return reference_[half]; }
 
   /// The sum of the row's weights: 0 exactly if no key counted.
@@ -94,6 +116,15 @@ class Softmax {
     return __any_sync(kAllLanes, passes) != 0;
   }
 
+  /// Returns what to subtract from scores: the new reference, or 0 while no key has counted.
+  __device__ __forceinline__ float raise_reference(int half, float top, float scale_log2) {
+    const float subtracted = top == kMinusInfinity ? 0.0F : top;
+    correction_[half] = fast_exp2((reference_[half] - subtracted) * scale_log2);
+    sum_[half] *= correction_[half];
+    reference_[half] = top;
+    return subtracted;
+  }
+
   /// If any row needs it, updates the references and subtracts them from the scores.
   template <int kEntries>
   __device__ __forceinline__ bool move_reference(float (&scores)[kEntries], float scale_log2) {
@@ -111,10 +142,7 @@ class Softmax {
       float top = fmaxf(largest[half], reference_[half]);
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      subtracted[half] = top == kMinusInfinity ? 0.0F : top;
-      correction_[half] = fast_exp2((reference_[half] - subtracted[half]) * scale_log2);
-      sum_[half] *= correction_[half];
-      reference_[half] = top;
+      subtracted[half] = raise_reference(half, top, scale_log2);
       limit_[half] = fabsf(top * scale_log2) < kLargestFoldedLog2
                          ? top + __fdividef(kHeadroomLog2, scale_log2)
                          : kMinusInfinity;

@@ -11,15 +11,30 @@ namespace seqweave::kernels::gpu {
 
 constexpr int kWarpLanes = 32;
 
+/// The queries of one warp's product.
+constexpr int kFragmentRows = 16;
+
 /// Key runs are cut into pieces of at most this many rows. One step of a kernel takes a fixed
 /// number of pieces, which may come from different runs and sets.
 constexpr int kPieceRows = 64;
 
-/// The queries that one thread block computes at a time.
+/// Which share of its queries' keys a tile has. Part i leaves its result in slot `first_slot + i`.
+struct Part {
+  std::int32_t index = 0;
+  std::int32_t count = 1;  ///< 1 if the tile is whole, and needs no slot.
+  std::int32_t first_slot = 0;
+};
+
+/// What one thread block computes at a time.
 struct Tile {
   QueryRun queries;
+  std::int32_t skipped_rows = 0;  ///< Of its first key run.
   std::int32_t steps = 0;  ///< At least 1: without keys, a tile takes one step of empty pieces.
+  Part part;
 };
+
+/// What a fragment takes in a slot: its output, and each lane's softmax.
+constexpr int partial_floats(int channels) { return kFragmentRows * channels + 4 * kWarpLanes; }
 
 /// A tensor as a kernel addresses it. An axis of extent 1 has stride 0.
 struct StridedRows {
@@ -37,6 +52,9 @@ struct Problem {
   const Tile* tiles = nullptr;  ///< In the order in which they should start.
   const KeyRun* keys = nullptr;
   std::uint32_t* tiles_claimed = nullptr;  ///< 0 before and after a launch.
+  float* partials = nullptr;               ///< The slots.
+  /// For each fragment of a first slot, the parts that are done. 0 before and after a launch.
+  std::uint32_t* arrivals = nullptr;
   int tile_count = 0;
   int head_dim = 0;
   float scale = 0;

@@ -11,7 +11,6 @@
 namespace seqweave::kernels::gpu {
 
 constexpr unsigned kAllLanes = 0xffffffffU;
-constexpr int kFragmentRows = 16;
 constexpr int kElementBytes = 2;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpLanes); }
@@ -50,15 +49,6 @@ __device__ __forceinline__ void pack_operands(const float (&values)[8 * kDepths]
   for (int pair = 0; pair < 4 * kDepths; ++pair) {
     operands[pair / 4][pair % 4] = pack<kType>(values[2 * pair], values[2 * pair + 1]);
   }
-}
-
-/// Loads four 8 x 8 matrices from shared memory. Lanes 8 * i to 8 * i + 7 name the rows of the
-/// i-th.
-__device__ __forceinline__ void load_matrices(std::uint32_t (&matrices)[4], std::uint32_t row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
-               : "r"(row)
-               : "memory");
 }
 
 /// The index of this block's next tile, or one past the end of the table. Block i starts with

@@ -1,34 +1,25 @@
 #include "kernels/backends.hpp"
+#include "kernels/gpu/launch.hpp"
 #include "kernels/sm80/kernel.hpp"
 
 namespace seqweave::kernels {
 namespace {
 
-class Sm80Launch final : public AttentionLaunch {
- public:
-  explicit Sm80Launch(gpu::Schedule schedule) : schedule_(std::move(schedule)) {}
-
-  void run(const AttentionTensors& tensors, device::Queue& queue) override {
-    if (schedule_.empty()) {
-      return;
-    }
-    sm80::Parameters parameters{.problem = schedule_.problem(tensors)};
-    for (std::size_t set = 0; set < kTensorSets; ++set) {
-      parameters.query[set] = gpu::strided_rows(tensors.sets[set].query);
-      parameters.key[set] = gpu::strided_rows(tensors.sets[set].key);
-      parameters.value[set] = gpu::strided_rows(tensors.sets[set].value);
-    }
-    schedule_.launch(&parameters, queue);
+void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
+                  const gpu::Enqueue& enqueue) {
+  sm80::Parameters parameters{.problem = problem};
+  for (std::size_t set = 0; set < kTensorSets; ++set) {
+    parameters.query[set] = gpu::strided_rows(tensors.sets[set].query);
+    parameters.key[set] = gpu::strided_rows(tensors.sets[set].key);
+    parameters.value[set] = gpu::strided_rows(tensors.sets[set].value);
   }
-
- private:
-  gpu::Schedule schedule_;
-};
+  enqueue(&parameters);
+}
 
 }  // namespace
 
 std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& context) {
-  return std::make_unique<gpu::Kernel<Sm80Launch>>("sm80", sm80::variants(), context);
+  return gpu::make_kernel("sm80", sm80::variants(), bind_tensors, context);
 }
 
 }  // namespace seqweave::kernels

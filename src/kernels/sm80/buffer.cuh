@@ -69,7 +69,16 @@ __device__ __forceinline__ void finish_loads() {
   __syncthreads();
 }
 
-/// `gpu::load_matrices`, with each matrix transposed.
+/// Loads four 8 x 8 matrices from shared memory. Lanes 8 * i to 8 * i + 7 name the rows of the
+/// i-th.
+__device__ __forceinline__ void load_matrices(std::uint32_t (&matrices)[4], std::uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(row)
+               : "memory");
+}
+
+/// `load_matrices`, with each matrix transposed.
 __device__ __forceinline__ void load_transposed(std::uint32_t (&matrices)[4], std::uint32_t row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])

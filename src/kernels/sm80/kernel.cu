@@ -2,6 +2,7 @@
 
 namespace seqweave::kernels::sm80 {
 
+// Each pair has a tile of 128 queries, and one of 64 for masks with blocks that short.
 template <ElementType... kTypes>
 std::vector<gpu::Variant> list_variants() {
   return {variant<kTypes, 128, 2, 1, 2>(360)..., variant<kTypes, 128, 1, 1, 3>(290)...,

@@ -32,7 +32,7 @@ class Block {
       : parameters_(parameters), shared_(shared) {}
 
   __device__ __forceinline__ void attend(const gpu::Tile& tile) {
-    start(tile.queries);
+    start(tile);
     gpu::Softmax softmax[kFragments];
     Outputs outputs{};
 #pragma unroll 1
@@ -60,9 +60,10 @@ class Block {
     }
 #pragma unroll
     for (int fragment = 0; fragment < kFragments; ++fragment) {
-      gpu::finish_fragment<kType>(parameters_.problem, tile.queries,
-                                  fragment * gpu::kPieceRows + first_warp_row(), 0,
-                                  softmax[fragment], outputs[fragment]);
+      const int first_row = fragment * gpu::kPieceRows + first_warp_row();
+      gpu::finish_fragment<kType, kFragments * kWarps>(parameters_.problem, tile,
+                                                       first_row / gpu::kFragmentRows, first_row, 0,
+                                                       softmax[fragment], outputs[fragment]);
     }
   }
 
@@ -81,7 +82,8 @@ class Block {
   __device__ __forceinline__ static int first_warp_row() { return warp() * gpu::kFragmentRows; }
 
   /// Starts loading the queries and the first keys.
-  __device__ __forceinline__ void start(const QueryRun& queries) {
+  __device__ __forceinline__ void start(const gpu::Tile& tile) {
+    const QueryRun& queries = tile.queries;
     const gpu::StridedRows& tensor = parameters_.query[queries.query_set];
 #pragma unroll
     for (int fragment = 0; fragment < kFragments; ++fragment) {
@@ -96,8 +98,8 @@ class Block {
       shared_.head = queries.head;
     }
     if (warp() == 0) {
-      shared_.key_cursors[gpu::lane_index()] = gpu::KeyCursor<gpu::Operand::Key>(queries);
-      shared_.value_cursors[gpu::lane_index()] = gpu::KeyCursor<gpu::Operand::Value>(queries);
+      shared_.key_cursors[gpu::lane_index()] = {parameters_.problem, tile};
+      shared_.value_cursors[gpu::lane_index()] = {parameters_.problem, tile};
     }
     __syncthreads();
     find_keys();
@@ -150,13 +152,12 @@ class Block {
       std::uint32_t left[kFragments][4];
 #pragma unroll
       for (int fragment = 0; fragment < kFragments; ++fragment) {
-        gpu::load_matrices(left[fragment],
-                           Buffer::step(queries, fragment * gpu::kPieceRows, channel));
+        load_matrices(left[fragment], Buffer::step(queries, fragment * gpu::kPieceRows, channel));
       }
 #pragma unroll
       for (int key = 0; key < kStepKeys; key += kDepth) {
         std::uint32_t right[4];
-        gpu::load_matrices(right, Buffer::step(keys, key, channel));
+        load_matrices(right, Buffer::step(keys, key, channel));
 #pragma unroll
         for (int fragment = 0; fragment < kFragments; ++fragment) {
           multiply_add<kType>(scores[fragment], key, left[fragment], right);

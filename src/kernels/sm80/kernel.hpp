@@ -1,6 +1,9 @@
 #pragma once
 
-#include "kernels/gpu/schedule.hpp"
+#include <span>
+
+#include "kernels/gpu/tile.hpp"
+#include "kernels/gpu/variant.hpp"
 
 // What the host and the mma.sync kernel agree on.
 

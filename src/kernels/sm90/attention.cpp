@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "device/cuda/driver.hpp"
 #include "kernels/backends.hpp"
+#include "kernels/gpu/launch.hpp"
 #include "kernels/sm90/kernel.hpp"
 
 namespace seqweave::kernels {
@@ -63,31 +64,20 @@ const Tensor& any_queries(const AttentionTensors& tensors) {
   fail("the attention launch has no query tensor; expected one for its query runs");
 }
 
-class Sm90Launch final : public AttentionLaunch {
- public:
-  explicit Sm90Launch(gpu::Schedule schedule) : schedule_(std::move(schedule)) {}
-
-  void run(const AttentionTensors& tensors, device::Queue& queue) override {
-    if (schedule_.empty()) {
-      return;
-    }
-    const gpu::Problem problem = schedule_.problem(tensors);
-    const int head_dim = problem.head_dim;
-    const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
-    sm90::Parameters parameters{describe(tensors, &TensorSet::query, head_dim, stand_in),
-                                describe(tensors, &TensorSet::key, head_dim, stand_in),
-                                describe(tensors, &TensorSet::value, head_dim, stand_in), problem};
-    schedule_.launch(&parameters, queue);
-  }
-
- private:
-  gpu::Schedule schedule_;
-};
+void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
+                  const gpu::Enqueue& enqueue) {
+  const int head_dim = problem.head_dim;
+  const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
+  sm90::Parameters parameters{describe(tensors, &TensorSet::query, head_dim, stand_in),
+                              describe(tensors, &TensorSet::key, head_dim, stand_in),
+                              describe(tensors, &TensorSet::value, head_dim, stand_in), problem};
+  enqueue(&parameters);
+}
 
 }  // namespace
 
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context) {
-  return std::make_unique<gpu::Kernel<Sm90Launch>>("sm90", sm90::variants(), context);
+  return gpu::make_kernel("sm90", sm90::variants(), bind_tensors, context);
 }
 
 }  // namespace seqweave::kernels

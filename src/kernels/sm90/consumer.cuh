@@ -18,51 +18,30 @@ class Consumer {
     if (index_ == kShape.consumers - 1) {
       pass_turn();
     }
-    if constexpr (!kShape.overlap) {
-      await_turn();
-    }
     shared_.follow_tiles(problem_, [&](const gpu::Tile& tile) {
       Output output{};
       gpu::Softmax softmax;
-      const int steps = gpu::uniform(tile.steps);
-      if constexpr (kShape.overlap) {
-        attend_overlapped(steps, softmax, output);
-      } else {
-        attend_in_sequence(steps, softmax, output);
-      }
-      const int first_own = index_ * kGroupRows;
-      const int padding = kGroupRows - group_rows(tile.queries, index_);
-      gpu::finish_fragment<kType>(problem_, tile.queries, first_own - padding + first_warp_row(),
-                                  first_own, softmax, output);
+      attend(gpu::uniform(tile.steps), softmax, output);
+      finish(tile, softmax, output);
     });
-    if constexpr (!kShape.overlap) {
-      pass_turn();
-    }
   }
 
  private:
   static constexpr int kDepth = 16;
-  static constexpr int kBoxDepths = kBoxChannels / kDepth;
-  static constexpr int kChannelDepths = kShape.channels / kDepth;
   static constexpr int kKeyDepths = kShape.step_keys() / kDepth;
   static constexpr int kStepBoxBytes = kShape.step_pieces * kBoxBytes;
 
-  using Queries = std::uint32_t[kChannelDepths][4];
   using Scores = float[kShape.step_keys() / 2];
   using Weights = std::uint32_t[kKeyDepths][4];
   using Output = float[kShape.channels / 2];
 
   /// The softmax of each step runs while the tensor cores apply the weights of the step before.
-  __device__ __forceinline__ void attend_overlapped(int steps, gpu::Softmax& softmax,
-                                                    Output& output) {
-    Queries queries;
+  __device__ __forceinline__ void attend(int steps, gpu::Softmax& softmax, Output& output) {
     Weights weights;
-    acquire_queries(queries);
+    shared_.query_rings[index_].wait_filled(query_at_);
     {
       Scores scores;
-      shared_.key_ring.wait_filled(key_at_);
-      await_turn();
-      start_scores(queries, scores);
+      start_scores(scores);
       pass_turn();
       finish_scores<0>(scores, steps == 1);
       softmax.weigh(scores, problem_.scale_log2);
@@ -71,10 +50,7 @@ class Consumer {
 #pragma unroll 1
     for (int left = steps - 1; left > 0; --left) {
       Scores scores;
-      shared_.key_ring.wait_filled(key_at_);
-      await_turn();
-      start_scores(queries, scores);
-      shared_.value_ring.wait_filled(value_at_);
+      start_scores(scores);
       start_output(weights, output);
       pass_turn();
       finish_scores<1>(scores, left == 1);
@@ -87,81 +63,32 @@ class Consumer {
       softmax.rescale(output);
       gpu::pack_operands<kType>(scores, weights);
     }
-    shared_.value_ring.wait_filled(value_at_);
     start_output(weights, output);
     finish_output(output);
   }
 
-  /// Needs fewer registers, and leaves the overlap to the other warpgroups.
-  __device__ __forceinline__ void attend_in_sequence(int steps, gpu::Softmax& softmax,
-                                                     Output& output) {
-    Queries queries;
-    acquire_queries(queries);
-#pragma unroll 1
-    for (int left = steps; left > 0; --left) {
-      Scores scores;
-      Weights weights;
-      shared_.key_ring.wait_filled(key_at_);
-      start_scores(queries, scores);
-      pass_turn();
-      finish_scores<0>(scores, left == 1);
-      softmax.weigh(scores, problem_.scale_log2);
-      gpu::pack_operands<kType>(scores, weights);
-      softmax.rescale(output);
-      shared_.value_ring.wait_filled(value_at_);
-      await_turn();
-      start_output(weights, output);
-      finish_output(output);
-    }
-  }
-
-  __device__ __forceinline__ static int first_warp_row() {
-    return static_cast<int>(threadIdx.x / gpu::kWarpLanes % kGroupWarps) * gpu::kFragmentRows;
-  }
-
-  __device__ __forceinline__ void acquire_queries(Queries& queries) {
-    shared_.query_rings[index_].wait_filled(query_at_);
-    if constexpr (kShape.query_in_registers) {
-      const int row = first_warp_row() + gpu::lane_index() % gpu::kFragmentRows;
-#pragma unroll
-      for (int depth = 0; depth < kChannelDepths; ++depth) {
-        const int chunk = 2 * (depth % kBoxDepths) + gpu::lane_index() / gpu::kFragmentRows;
-        const std::byte* box = shared_.queries[index_].boxes[depth / kBoxDepths][0];
-        gpu::load_matrices(queries[depth], gpu::shared_address(box) + row * kBoxRowBytes +
-                                               (chunk ^ row % 8) * sizeof(uint4));
-      }
-      pin(queries);
-    }
-  }
-
-  template <int kIndex = 0>
-  __device__ __forceinline__ void multiply_keys(const Queries& queries, Descriptor keys,
-                                                Scores& scores) {
-    constexpr int kBox = kIndex / kBoxDepths;
-    constexpr int kWithinBox = kIndex % kBoxDepths * kDepth * gpu::kElementBytes;
-    const Descriptor right = keys.plus(kBox * kStepBoxBytes + kWithinBox);
-    if constexpr (kShape.query_in_registers) {
-      multiply<kType, kIndex != 0, false>(scores, queries[kIndex], right);
-    } else {
-      const Descriptor left = Descriptor::at(shared_.queries, kBoxBytes)
-                                  .plus(index_ * sizeof(shared_.queries[0]))
-                                  .plus(kBox * kBoxBytes + kWithinBox);
-      multiply<kType, kIndex != 0, false>(scores, left, right);
-    }
-    if constexpr (kIndex + 1 < kChannelDepths) {
-      multiply_keys<kIndex + 1>(queries, keys, scores);
-    }
-  }
-
-  __device__ __forceinline__ void start_scores(const Queries& queries, Scores& scores) {
+  /// The queries stay in shared memory. Registers are no faster, and ptxas 13.0 has been seen to
+  /// overwrite a wgmma operand that is kept in them across iterations.
+  __device__ __forceinline__ void start_scores(Scores& scores) {
+    const Descriptor queries =
+        Descriptor::at(shared_.queries, kBoxBytes).plus(index_ * sizeof(shared_.queries[0]));
+    const Descriptor keys =
+        Descriptor::at(shared_.keys, kStepBoxBytes).plus(key_at_.slot * sizeof(shared_.keys[0]));
+    shared_.key_ring.wait_filled(key_at_);
+    await_turn();
     begin_products();
-    multiply_keys(
-        queries,
-        Descriptor::at(shared_.keys, kStepBoxBytes).plus(key_at_.slot * sizeof(shared_.keys[0])),
-        scores);
+    multiply<kType, false>(scores, queries, keys);
+#pragma unroll
+    for (int channel = kDepth; channel < kShape.channels; channel += kDepth) {
+      const int box = channel / kBoxChannels;
+      const int within_box = channel % kBoxChannels * gpu::kElementBytes;
+      multiply<kType, true>(scores, queries.plus(box * kBoxBytes + within_box),
+                            keys.plus(box * kStepBoxBytes + within_box));
+    }
     commit_products();
   }
 
+  /// `kPending` products were started after the scores.
   template <int kPending>
   __device__ __forceinline__ void finish_scores(Scores& scores, bool last) {
     const bool whole = gpu::all_full(shared_.masks[key_at_.slot]);
@@ -180,13 +107,13 @@ class Consumer {
   __device__ __forceinline__ void start_output(Weights& weights, Output& output) {
     const Descriptor values = Descriptor::at(shared_.values, kStepBoxBytes)
                                   .plus(value_at_.slot * sizeof(shared_.values[0]));
+    shared_.value_ring.wait_filled(value_at_);
     pin(weights);
     pin(output);
     begin_products();
 #pragma unroll
     for (int depth = 0; depth < kKeyDepths; ++depth) {
-      multiply<kType, true, true>(output, weights[depth],
-                                  values.plus(depth * kDepth * kBoxRowBytes));
+      multiply_add<kType>(output, weights[depth], values.plus(depth * kDepth * kBoxRowBytes));
     }
     commit_products();
   }
@@ -197,16 +124,27 @@ class Consumer {
     shared_.value_ring.release(value_at_);
   }
 
+  __device__ __forceinline__ void finish(const gpu::Tile& tile, gpu::Softmax& softmax,
+                                         Output& output) const {
+    const int fragment =
+        index_ * kGroupWarps + static_cast<int>(threadIdx.x / gpu::kWarpLanes % kGroupWarps);
+    const int padding = kGroupRows - group_rows(tile.queries, index_);
+    gpu::finish_fragment<kType, kShape.consumers * kGroupWarps>(
+        problem_, tile, fragment, fragment * gpu::kFragmentRows - padding, index_ * kGroupRows,
+        softmax, output);
+  }
+
   // The consumers use the tensor cores in turn, so that one's softmax meets another's products.
-  // These barriers wait only for warps whose own waits are bounded. Barrier 0 is __syncthreads'.
+  // Each awaits and passes once a step, so these barriers wait only for warps whose own waits are
+  // bounded. Barrier 0 is that of __syncthreads.
   __device__ __forceinline__ void await_turn() const {
-    if constexpr (kShape.take_turns) {
+    if constexpr (kShape.consumers > 1) {
       asm volatile("bar.sync %0, %1;" ::"r"(1 + index_), "n"(2 * kGroupThreads) : "memory");
     }
   }
 
   __device__ __forceinline__ void pass_turn() const {
-    if constexpr (kShape.take_turns) {
+    if constexpr (kShape.consumers > 1) {
       const int next = index_ == kShape.consumers - 1 ? 0 : index_ + 1;
       asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * kGroupThreads) : "memory");
     }

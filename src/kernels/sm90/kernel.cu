@@ -1,24 +1,43 @@
 #include "kernels/sm90/kernel.cuh"
 
+// The shapes that are built, named by their queries and channels.
+
 namespace seqweave::kernels::sm90 {
 
-struct Wide128 {
-  static constexpr Shape kShape{128, 2, 2, 3, 3, true, true, true};
+// The consumers need all of 240 registers here; with fewer, ptxas serialises their products.
+struct Block128By128 {
+  static constexpr Shape kShape{.channels = 128,
+                                .consumers = 2,
+                                .step_pieces = 3,
+                                .key_slots = 2,
+                                .value_slots = 2,
+                                .producer_registers = 24};
 };
-struct Narrow128 {
-  static constexpr Shape kShape{128, 1, 1, 3, 3, true, true, false};
+
+// Two blocks share a multiprocessor, so that each follows its own list.
+struct Block64By128 {
+  static constexpr Shape kShape{
+      .channels = 128, .consumers = 1, .key_slots = 1, .value_slots = 2, .blocks_per_processor = 2};
 };
-struct Wide64 {
-  static constexpr Shape kShape{64, 3, 2, 4, 4, false, true, true};
+
+// At 64 channels the exponentials take as long as the products, and a third consumer pays.
+struct Block192By64 {
+  static constexpr Shape kShape{.channels = 64, .consumers = 3, .producer_registers = 32};
 };
-struct Narrow64 {
-  static constexpr Shape kShape{64, 1, 2, 3, 3, true, true, false};
+
+struct Block128By64 {
+  static constexpr Shape kShape{.channels = 64, .consumers = 2, .step_pieces = 3};
+};
+
+struct Block64By64 {
+  static constexpr Shape kShape{.channels = 64, .consumers = 1, .blocks_per_processor = 2};
 };
 
 template <ElementType... kTypes>
 std::vector<gpu::Variant> list_variants() {
-  return {variant<kTypes, Wide128>(650)..., variant<kTypes, Narrow128>(540)...,
-          variant<kTypes, Wide64>(550)..., variant<kTypes, Narrow64>(425)...};
+  return {variant<kTypes, Block128By128>(660)..., variant<kTypes, Block64By128>(540)...,
+          variant<kTypes, Block192By64>(555)..., variant<kTypes, Block128By64>(465)...,
+          variant<kTypes, Block64By64>(435)...};
 }
 
 std::span<const gpu::Variant> variants() {

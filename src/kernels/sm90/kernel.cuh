@@ -7,7 +7,7 @@ namespace seqweave::kernels::sm90 {
 
 /// The shape comes wrapped in a type because nvcc cannot launch a template of a class-type value.
 template <ElementType kType, class Block>
-__global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_per_processor())
+__global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_per_processor)
     attend(const __grid_constant__ Parameters parameters) {
   constexpr Shape kShape = Block::kShape;
   extern __shared__ __align__(1024) std::byte shared_bytes[];
@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_
 
   const int warp = gpu::uniform(static_cast<int>(threadIdx.x / gpu::kWarpLanes));
   if (warp < kGroupWarps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kShape.producer_registers()));
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kShape.producer_registers));
     if (warp == 0) {
       produce_tiles_and_keys(parameters, shared);
     } else if (warp == 1) {
@@ -37,7 +37,7 @@ template <ElementType kType, class Block>
 gpu::Variant variant(double speed) {
   constexpr Shape kShape = Block::kShape;
   // The driver keeps 1 KiB of a multiprocessor's 228 for each block.
-  static_assert((sizeof(Shared<kShape>) + 1024) * kShape.blocks_per_processor() <= 228 * 1024);
+  static_assert((sizeof(Shared<kShape>) + 1024) * kShape.blocks_per_processor <= 228 * 1024);
   return {.entry = reinterpret_cast<const void*>(attend<kType, Block>),
           .type = kType,
           .channels = kShape.channels,
@@ -45,7 +45,7 @@ gpu::Variant variant(double speed) {
           .step_pieces = kShape.step_pieces,
           .threads = kShape.threads(),
           .shared_bytes = sizeof(Shared<kShape>),
-          .blocks_per_processor = kShape.blocks_per_processor(),
+          .blocks_per_processor = kShape.blocks_per_processor,
           .speed = speed};
 }
 

@@ -2,7 +2,10 @@
 
 #include <cuda.h>
 
-#include "kernels/gpu/schedule.hpp"
+#include <span>
+
+#include "kernels/gpu/tile.hpp"
+#include "kernels/gpu/variant.hpp"
 
 // What the host and the Hopper kernel agree on.
 

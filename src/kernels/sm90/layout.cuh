@@ -24,25 +24,19 @@ __device__ __forceinline__ int group_rows(const QueryRun& queries, int consumer)
 struct Shape {
   int channels;
   int consumers;
-  int step_pieces;
-  int key_slots;
-  int value_slots;
-  bool query_in_registers;
-  bool overlap;
-  bool take_turns;
-  int blocks = 0;
+  int step_pieces = 2;
+  int key_slots = 3;  ///< Steps that the ring of keys holds.
+  int value_slots = 3;
+  int blocks_per_processor = 1;
+  int producer_registers = 40;
 
   constexpr int threads() const { return (consumers + 1) * kGroupThreads; }
-  constexpr int blocks_per_processor() const { return blocks ? blocks : consumers == 1 ? 2 : 1; }
   constexpr int step_keys() const { return step_pieces * gpu::kPieceRows; }
   constexpr int boxes_across() const { return channels / kBoxChannels; }
-  constexpr int producer_registers() const {
-    return blocks == 3 || step_pieces == 3 ? 24 : consumers == 3 ? 32 : 40;
-  }
   /// All that the producer leaves of the registers that the block started with.
   constexpr int consumer_registers() const {
-    const int at_launch = 65536 / (threads() * blocks_per_processor()) / 8 * 8;
-    return (at_launch * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
+    const int at_launch = 65536 / (threads() * blocks_per_processor) / 8 * 8;
+    return (at_launch * (consumers + 1) - producer_registers) / consumers / 8 * 8;
   }
 };
 

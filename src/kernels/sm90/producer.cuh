@@ -76,7 +76,7 @@ __device__ __forceinline__ void produce_tiles_and_keys(const Parameters& paramet
     const gpu::Tile& tile = problem.tiles[tile_index];
     const int batch = gpu::uniform(tile.queries.batch);
     const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor<gpu::Operand::Key> cursor(tile.queries);
+    gpu::KeyCursor<gpu::Operand::Key> cursor(problem, tile);
 #pragma unroll 1
     for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
       gpu::Piece pieces[kShape.step_pieces];
@@ -135,7 +135,7 @@ __device__ __forceinline__ void produce_values(const Parameters& parameters,
   shared.follow_tiles(parameters.problem, [&](const gpu::Tile& tile) {
     const int batch = gpu::uniform(tile.queries.batch);
     const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor<gpu::Operand::Value> cursor(tile.queries);
+    gpu::KeyCursor<gpu::Operand::Value> cursor(parameters.problem, tile);
 #pragma unroll 1
     for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
       gpu::Piece pieces[kShape.step_pieces];

@@ -84,37 +84,32 @@ __device__ __forceinline__ void pin(std::uint32_t (&operands)[kDepths][4]) {
   }
 // clang-format on
 
-/// sum = left * right, plus sum if `kAdd`. The rows of `right` in memory are its columns, unless
-/// `kDepthMajor`.
-template <ElementType kType, bool kAdd, bool kDepthMajor, int kEntries>
-__device__ __forceinline__ void multiply(float (&sum)[kEntries], const std::uint32_t (&left)[4],
+/// sum = left * right, plus sum if `kAdd`. The rows of `right` in memory are its columns.
+template <ElementType kType, bool kAdd, int kEntries>
+__device__ __forceinline__ void multiply(float (&sum)[kEntries], Descriptor left,
                                          Descriptor right) {
-#define SEQWEAVE_INPUTS                                                                  \
-  "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.bits()), "n"(+kAdd), \
-      "n"(+kDepthMajor)
+#define SEQWEAVE_INPUTS "l"(left.bits()), "l"(right.bits()), "n"(+kAdd)
   if constexpr (kEntries == 32) {
-    SEQWEAVE_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", SEQWEAVE_INPUTS)
+    SEQWEAVE_WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", SEQWEAVE_INPUTS)
   } else if constexpr (kEntries == 64) {
-    SEQWEAVE_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", SEQWEAVE_INPUTS)
+    SEQWEAVE_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", SEQWEAVE_INPUTS)
   } else {
     static_assert(kEntries == 96);
-    SEQWEAVE_WGMMA(192, 96, "{%96, %97, %98, %99}, %100, %101, 1, 1, %102", SEQWEAVE_INPUTS)
+    SEQWEAVE_WGMMA(192, 96, "%96, %97, %98, 1, 1, 0, 0", SEQWEAVE_INPUTS)
   }
 #undef SEQWEAVE_INPUTS
 }
 
-/// The same with `left` in shared memory.
-template <ElementType kType, bool kAdd, bool kDepthMajor, int kEntries>
-__device__ __forceinline__ void multiply(float (&sum)[kEntries], Descriptor left,
-                                         Descriptor right) {
-#define SEQWEAVE_INPUTS "l"(left.bits()), "l"(right.bits()), "n"(+kAdd), "n"(+kDepthMajor)
+/// sum += left * right. The rows of `right` in memory are its rows.
+template <ElementType kType, int kEntries>
+__device__ __forceinline__ void multiply_add(float (&sum)[kEntries], const std::uint32_t (&left)[4],
+                                             Descriptor right) {
+#define SEQWEAVE_INPUTS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.bits())
   if constexpr (kEntries == 32) {
-    SEQWEAVE_WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, %35", SEQWEAVE_INPUTS)
-  } else if constexpr (kEntries == 64) {
-    SEQWEAVE_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, %67", SEQWEAVE_INPUTS)
+    SEQWEAVE_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", SEQWEAVE_INPUTS)
   } else {
-    static_assert(kEntries == 96);
-    SEQWEAVE_WGMMA(192, 96, "%96, %97, %98, 1, 1, 0, %99", SEQWEAVE_INPUTS)
+    static_assert(kEntries == 64);
+    SEQWEAVE_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", SEQWEAVE_INPUTS)
   }
 #undef SEQWEAVE_INPUTS
 }

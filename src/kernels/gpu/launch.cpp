@@ -1,0 +1,185 @@
+#include "kernels/gpu/launch.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <numbers>
+
+#include "device/cuda/driver.hpp"
+#include "kernels/gpu/schedule.hpp"
+
+namespace seqweave::kernels::gpu {
+namespace {
+
+using device::cuda::check;
+
+/// Loads the code, and fits the figures to the current device.
+std::vector<Variant> load(std::span<const Variant> variants) {
+  const char* const action = "loading the attention kernel";
+  std::vector<Variant> loaded(variants.begin(), variants.end());
+  for (Variant& variant : loaded) {
+    check(cudaFuncSetAttribute(variant.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               variant.shared_bytes),
+          action);
+    int resident = 0;
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, variant.entry, variant.threads,
+                                                        variant.shared_bytes),
+          action);
+    if (resident < variant.blocks_per_processor) {
+      // Fewer blocks hide less of each other's softmax. The factor is a guess.
+      constexpr double kSlowdown = 0.75;
+      variant.speed *= kSlowdown;
+      variant.blocks_per_processor = std::max(resident, 1);
+    }
+  }
+  return loaded;
+}
+
+/// Where the parts of split tiles meet. An area for each launch would cost megabytes for each head
+/// of every cached plan.
+class PartArea {
+ public:
+  PartArea(std::span<const Variant> variants, int processors, device::Context& context)
+      : last_use_(context.make_event()) {
+    std::size_t most_fragments = 0;
+    std::size_t most_floats = 0;
+    for (const Variant& variant : variants) {
+      const std::size_t fragments = kSlotsPerBlock * processors * variant.blocks_per_processor *
+                                    (variant.tile_rows / kFragmentRows);
+      most_fragments = std::max(most_fragments, fragments);
+      most_floats = std::max(most_floats, fragments * partial_floats(variant.channels));
+    }
+    partials_ = context.allocate(most_floats * sizeof(float));
+    arrivals_ = context.upload(std::vector<std::uint32_t>(most_fragments));
+  }
+
+  void describe(Problem& problem) const {
+    problem.partials = reinterpret_cast<float*>(partials_.get());
+    problem.arrivals = reinterpret_cast<std::uint32_t*>(arrivals_.get());
+  }
+
+  /// Puts what `enqueue` adds to the queue after every earlier use.
+  template <class Action>
+  void use(device::Queue& queue, const Action& enqueue) {
+    const std::scoped_lock lock(mutex_);
+    queue.wait(*last_use_);
+    enqueue();
+    queue.record(*last_use_);
+  }
+
+ private:
+  device::Memory partials_;
+  device::Memory arrivals_;
+  std::mutex mutex_;
+  std::unique_ptr<device::Event> last_use_;
+};
+
+class Launch final : public AttentionLaunch {
+ public:
+  Launch(const AttentionWork& work, Schedule schedule, Bind bind, std::shared_ptr<PartArea> area,
+         device::Context& context)
+      : variant_(schedule.variant), bind_(bind) {
+    problem_.tile_count = static_cast<int>(schedule.tiles.size());
+    problem_.head_dim = work.head_dim;
+    if (schedule.slots > 0) {
+      area_ = std::move(area);
+      area_->describe(problem_);
+    }
+    // The counter lives in a spare entry, which saves an upload.
+    schedule.tiles.emplace_back();
+    tiles_ = context.upload(schedule.tiles);
+    auto* table = reinterpret_cast<Tile*>(tiles_.get());
+    problem_.tiles = table;
+    problem_.tiles_claimed = reinterpret_cast<std::uint32_t*>(&table[problem_.tile_count].steps);
+    if (!work.keys.empty()) {
+      keys_ = context.upload(work.keys);
+      problem_.keys = reinterpret_cast<const KeyRun*>(keys_.get());
+    }
+  }
+
+  void run(const AttentionTensors& tensors, device::Queue& queue) override {
+    if (problem_.tile_count == 0) {
+      return;
+    }
+    const auto enqueue = [&] {
+      bind_(tensors, problem(tensors), [&](void* parameter) { launch(parameter, queue); });
+    };
+    if (area_) {
+      area_->use(queue, enqueue);
+    } else {
+      enqueue();
+    }
+  }
+
+ private:
+  Problem problem(const AttentionTensors& tensors) const {
+    Problem result = problem_;
+    result.scale = tensors.scale;
+    result.scale_log2 = static_cast<float>(tensors.scale * std::numbers::log2e);
+    result.states = tensors.states;
+    result.valid = tensors.valid;
+    for (std::size_t set = 0; set < kTensorSets; ++set) {
+      result.outputs[set] = strided_rows(tensors.sets[set].output);
+      result.lses[set] = strided_rows(tensors.sets[set].lse);
+    }
+    return result;
+  }
+
+  void launch(void* parameter, device::Queue& queue) const {
+    const int blocks =
+        std::min(problem_.tile_count, queue.processors() * variant_.blocks_per_processor);
+    check(cudaLaunchKernel(variant_.entry, dim3(blocks), dim3(variant_.threads), &parameter,
+                           variant_.shared_bytes, static_cast<cudaStream_t>(queue.stream())),
+          "launching the attention kernel");
+  }
+
+  Variant variant_;
+  Bind bind_;
+  std::shared_ptr<PartArea> area_;  ///< Null if no tile is split.
+  device::Memory tiles_;
+  device::Memory keys_;
+  Problem problem_;
+};
+
+class Kernel final : public AttentionKernel {
+ public:
+  Kernel(std::string name, std::span<const Variant> variants, Bind bind, device::Context& context)
+      : name_(std::move(name)),
+        variants_(load(variants)),
+        bind_(bind),
+        context_(&context),
+        processors_(context.make_queue()->processors()),
+        area_(std::make_shared<PartArea>(variants_, processors_, context)) {}
+
+  std::string name() const override { return name_; }
+
+  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work,
+                                           int processors) const override {
+    // The area holds the parts for the context's own processors. More still get tiles to claim.
+    Schedule schedule = make_schedule(work, variants_, std::clamp(processors, 1, processors_));
+    return std::make_unique<Launch>(work, std::move(schedule), bind_, area_, *context_);
+  }
+
+ private:
+  std::string name_;
+  std::vector<Variant> variants_;
+  Bind bind_;
+  device::Context* context_;
+  int processors_;
+  std::shared_ptr<PartArea> area_;
+};
+
+}  // namespace
+
+StridedRows strided_rows(const Tensor& tensor) {
+  const auto stride_bytes = [&](std::size_t axis) {
+    return tensor.shape[axis] > 1 ? tensor.strides[axis] * element_bytes(tensor.type) : 0;
+  };
+  return {static_cast<std::byte*>(tensor.data), stride_bytes(0), stride_bytes(1), stride_bytes(2)};
+}
+
+std::unique_ptr<AttentionKernel> make_kernel(std::string name, std::span<const Variant> variants,
+                                             Bind bind, device::Context& context) {
+  return std::make_unique<Kernel>(std::move(name), variants, bind, context);
+}
+
+}  // namespace seqweave::kernels::gpu

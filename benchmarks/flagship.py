@@ -131,7 +131,7 @@ class Ranks:
 
 
 def time_in_turn(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
-    """Milliseconds from an idle GPU to an idle GPU. The jobs take turns, so drift hits all alike."""
+    """Milliseconds from an idle GPU to an idle GPU. Jobs take turns, so drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(repeats + 1):
         for name, job in jobs.items():
@@ -156,9 +156,7 @@ def compare_kernels(layer: Layer, peer: Peer, repeats: int) -> None:
     for name, job in jobs.items():
         layer.check(name, job())
     times = time_in_turn(jobs, repeats)
-    print(
-        "\n| Kernel alone, single GPU | ms | TFLOP/s | Speed over FlexAttention |\n|---|---|---|---|"
-    )
+    print("\n| Kernel alone, single GPU | ms | TFLOP/s | Over FlexAttention |\n" + "|---" * 4 + "|")
     for name, samples in times.items():
         median = statistics.median(samples)
         ratio = statistics.median(times["FlexAttention"]) / median

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "seqweave/group.hpp"
 
@@ -67,9 +68,9 @@ GroupOptions group_options(const std::string& transport, const std::string& kern
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   const auto raise = [](const char* name, const Error& error) {
     // A message that was cut short, or that quotes a file, need not be valid UTF-8.
-    const std::string_view text = error.what();
-    const nb::object message =
-        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    const char* const text = error.what();
+    const nb::object message = nb::steal(
+        PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace"));
     PyErr_SetObject(nb::module_::import_("seqweave._errors").attr(name).ptr(), message.ptr());
   };
   try {

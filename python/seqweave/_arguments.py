@@ -7,10 +7,14 @@ from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
 import torch
+import torch.utils.dlpack
 
 from seqweave._errors import ArgumentError
 
 T = TypeVar("T")
+
+# Unlike Tensor.__dlpack__, this touches no stream and takes tensors that require a gradient.
+to_dlpack = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
 
 
 def refuse(name: str, value: object, expected: str) -> NoReturn:

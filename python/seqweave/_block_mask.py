@@ -3,7 +3,6 @@
 import numbers
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from seqweave import _arguments, _core
 
@@ -28,7 +27,7 @@ class BlockMask:
         keep = _arguments.tensor("keep", keep, axes, (torch.bool,)).cpu().contiguous()
         pair = (block_size, block_size) if isinstance(block_size, numbers.Number) else block_size
         query, key = _arguments.integers("block_size", pair, 2)
-        return BlockMask(_core.mask_from_dense(to_dlpack(keep), query, key))
+        return BlockMask(_core.mask_from_dense(_arguments.to_dlpack(keep), query, key))
 
     @property
     def density(self) -> float:

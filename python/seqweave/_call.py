@@ -1,7 +1,6 @@
 """Turns the arguments of an attention call into those of the core."""
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import core_mask
@@ -24,7 +23,7 @@ class Operands:
         flags = None
         if valid is not None:
             name = "text_valid" if prefix else "key_valid"
-            flags = to_dlpack(_arguments.tensor(name, valid, _AXES[:2], (torch.bool,)))
+            flags = _arguments.to_dlpack(_arguments.tensor(name, valid, _AXES[:2], (torch.bool,)))
         query = inputs[0]
         batch, tokens, heads, _ = query.shape
         self.out = torch.empty(query.shape, dtype=query.dtype, device=query.device)
@@ -32,12 +31,12 @@ class Operands:
         if _arguments.instance("return_lse", return_lse, bool):
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)
         self.core = _core.Operands(
-            to_dlpack(inputs[0]),
-            to_dlpack(inputs[1]),
-            to_dlpack(inputs[2]),
-            to_dlpack(self.out),
+            _arguments.to_dlpack(inputs[0]),
+            _arguments.to_dlpack(inputs[1]),
+            _arguments.to_dlpack(inputs[2]),
+            _arguments.to_dlpack(self.out),
             flags,
-            None if self.lse is None else to_dlpack(self.lse.transpose(1, 2)),
+            None if self.lse is None else _arguments.to_dlpack(self.lse.transpose(1, 2)),
         )
 
     def results(self) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:

@@ -98,10 +98,8 @@ BlockMask finish_mask(MaskData data) {
   Hash hash;
   hash.add(data.batch).add(data.heads).add(data.query.edges).add(data.key.edges);
   hash.add(data.query.block_size).add(data.token_order);
-  std::vector<std::uint64_t> hashes;
-  for (const Pattern& pattern : data.patterns) {
-    hashes.push_back(pattern.hash());
-  }
+  std::vector<std::uint64_t> hashes(data.patterns.size());
+  std::ranges::transform(data.patterns, hashes.begin(), &Pattern::hash);
   std::vector<Pattern> distinct;
   std::unordered_map<std::uint64_t, std::int32_t> known;
   for (std::int32_t& index : data.pattern_of) {

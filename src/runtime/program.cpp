@@ -31,6 +31,7 @@ class Translator {
       return pack(copy, kernels::PackDirection::FromArena);
     }
     std::vector<Transfer> transfers;
+    transfers.reserve(copy.runs.size());
     for (const plan::CopyRun& run : copy.runs) {
       transfers.push_back({run.from, run.to, run.rows * row_bytes(shape_, run.kind)});
     }
@@ -68,6 +69,7 @@ class Translator {
 
   Work operator()(const plan::Merge& merge) const {
     std::vector<kernels::MergeRun> runs;
+    runs.reserve(merge.runs.size());
     for (const plan::MergeRun& run : merge.runs) {
       runs.push_back({run.states.offset_bytes(), run.output.offset_bytes(), arena_index(run.lse, 1),
                       narrow(run.parts), narrow(run.rows)});

@@ -37,7 +37,7 @@ Workspace::~Workspace() {
   if (arena && spans_processes_ && direct_ && direct_->owner_frees_last() &&
       !await_peers_closed()) {
     // A peer may still write to it, so it stays until the process ends.
-    static_cast<void>(std::make_unique<device::Memory>(arena).release());
+    [[maybe_unused]] const auto* const kept = new device::Memory(arena);
   }
 }
 
@@ -90,7 +90,7 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
     }
   }
   board_.barrier("open its peers' workspaces");
-  capacities_ = wanted;
+  capacities_ = std::move(wanted);
 }
 
 void Workspace::release() {

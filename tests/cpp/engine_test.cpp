@@ -23,12 +23,12 @@ class Engine : public ::testing::TestWithParam<std::string> {
       if (device::cuda_device_count() == 0) {
         GTEST_SKIP() << GetParam() << " needs a GPU, and there is none";
       }
-      device = {DeviceKind::Cuda, 0};
+      device_ = {DeviceKind::Cuda, 0};
     }
   }
 
   std::vector<Group> make_groups(int ranks, double timeout_seconds = 120) const {
-    return Group::local(std::vector(ranks, device),
+    return Group::local(std::vector(ranks, device_),
                         {.transport = GetParam(), .timeout_seconds = timeout_seconds});
   }
 
@@ -61,7 +61,7 @@ class Engine : public ::testing::TestWithParam<std::string> {
     run_on_threads(given.ranks(), [&](int rank) { call_and_check(groups[rank], given, numbers); });
   }
 
-  Device device;
+  Device device_;
 };
 
 TEST_P(Engine, SmallCaseWithEverythingAtOnce) {
@@ -85,7 +85,7 @@ TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
   const Case given = Case::even(2, 16, 2, 16);
   const Numbers numbers(given, 1);
   std::vector<Group> groups = make_groups(2);
-  const auto context = device::open_context(device);
+  const auto context = device::open_context(device_);
   const device::Guard active = context->activate();
   const Numbers::Shard shard = numbers.video(*context, 0);
   Operands bad = shard.operands();

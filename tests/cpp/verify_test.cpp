@@ -22,14 +22,14 @@ class BrokenPlan : public ::testing::Test {
   }
 
   std::string verdict() const {
-    return message_of<verify::PlanError>([&] { verify::verify(problem, plan); });
+    return message_of<verify::PlanError>([&] { verify::verify(problem_, plan_); });
   }
 
   /// The first or the last operation of that kind and lane.
   template <class Action>
   plan::Operation& find(Lane lane, bool last = false) {
     std::vector<plan::Operation*> found;
-    for (plan::Operation& operation : plan.operations) {
+    for (plan::Operation& operation : plan_.operations) {
       if (operation.lane == lane && std::holds_alternative<Action>(operation.action)) {
         found.push_back(&operation);
       }
@@ -41,9 +41,9 @@ class BrokenPlan : public ::testing::Test {
     return std::get<plan::Attend>(find<plan::Attend>(Lane::Compute).action);
   }
 
-  Problem problem = make_problem();
-  plan::Plan plan =
-      proved_plan(problem, Topology::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
+  Problem problem_ = make_problem();
+  plan::Plan plan_ =
+      proved_plan(problem_, Topology::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
 };
 
 TEST_F(BrokenPlan, AMissingTile) {
@@ -68,14 +68,14 @@ TEST_F(BrokenPlan, ATileThatTheMaskDrops) {
 }
 
 TEST_F(BrokenPlan, AStepRepeatedOnAState) {
-  plan = proved_plan(problem, Topology::uniform(3, 64, Route::Direct), planner::Strategy::Ring);
-  const auto middle = std::ranges::find_if(plan.operations, [](const plan::Operation& operation) {
+  plan_ = proved_plan(problem_, Topology::uniform(3, 64, Route::Direct), planner::Strategy::Ring);
+  const auto middle = std::ranges::find_if(plan_.operations, [](const plan::Operation& operation) {
     const auto* attend = std::get_if<plan::Attend>(&operation.action);
     return attend != nullptr && attend->queries[0].state_in && attend->queries[0].state_out;
   });
-  plan.operations.insert(middle, plan::Operation(*middle));
+  plan_.operations.insert(middle, plan::Operation(*middle));
   EXPECT_PRED_FORMAT2(IsSubstring, "counted twice", message_of<verify::PlanError>([&] {
-                        verify::check_dataflow(problem, plan);
+                        verify::check_dataflow(problem_, plan_);
                       }));
 }
 
@@ -112,25 +112,25 @@ TEST_F(BrokenPlan, ABufferOverwrittenWhileItIsRead) {
   plan::Operation clobber = last;
   clobber.after.clear();
   std::get<plan::Copy>(clobber.action).runs.resize(1);
-  plan.operations.push_back(clobber);
+  plan_.operations.push_back(clobber);
   EXPECT_PRED_FORMAT2(
       IsSubstring, "writes " + to_text(std::get<plan::Copy>(clobber.action).runs[0].to), verdict());
 }
 
 TEST_F(BrokenPlan, ARankThatEndsWithATransferInFlight) {
-  plan.ends.assign(3, {});
+  plan_.ends.assign(3, {});
   EXPECT_PRED_FORMAT2(IsSubstring, "can start its next call before", verdict());
 }
 
 TEST_F(BrokenPlan, AWaitCycle) {
   plan::Operation& receive = find<plan::Copy>(Lane::Receive);
-  plan.operations[receive.after.at(0)].after.push_back(
-      static_cast<std::int32_t>(&receive - plan.operations.data()));
+  plan_.operations[receive.after.at(0)].after.push_back(
+      static_cast<std::int32_t>(&receive - plan_.operations.data()));
   EXPECT_PRED_FORMAT2(IsSubstring, "deadlock", verdict());
 }
 
 TEST_F(BrokenPlan, AnArenaThatIsTooSmall) {
-  plan.footprints[2].arena_bytes /= 2;
+  plan_.footprints[2].arena_bytes /= 2;
   EXPECT_PRED_FORMAT2(IsSubstring, "out of bounds", verdict());
 }
 

@@ -1,59 +1,14 @@
 // seqweave._core: the C++ interface with DLPack tensors. The Python package is its only caller.
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
+#include "bindings.hpp"
 #include "seqweave/group.hpp"
-
-namespace nb = nanobind;
 
 namespace seqweave {
 namespace {
-
-using Array = nb::ndarray<nb::ro>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-/// A CUDA ordinal, or -1 for the CPU.
-Device to_device(int ordinal) { return ordinal < 0 ? Device{} : Device{DeviceKind::Cuda, ordinal}; }
-
-ElementType element_type(nb::dlpack::dtype type) {
-  switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
-    case nb::dlpack::dtype_code::Bfloat:
-      return ElementType::BFloat16;
-    case nb::dlpack::dtype_code::Bool:
-      return ElementType::Bool;
-    default:
-      return type.bits == 16 ? ElementType::Float16 : ElementType::Float32;
-  }
-}
-
-/// Axes that the array lacks get extent 1.
-Tensor to_tensor(const Array& array) {
-  const bool on_gpu = array.device_type() == nb::device::cuda::value;
-  Tensor tensor = Tensor::packed(const_cast<void*>(array.data()), element_type(array.dtype()),
-                                 to_device(on_gpu ? array.device_id() : -1), {1, 1, 1, 1});
-  for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
-    tensor.shape.at(axis) = static_cast<std::int64_t>(array.shape(axis));
-    tensor.strides.at(axis) = array.stride(axis);
-  }
-  return tensor;
-}
-
-std::optional<Tensor> to_tensor(const std::optional<Array>& array) {
-  return array ? std::optional(to_tensor(*array)) : std::nullopt;
-}
-
-nb::bytearray to_bytes(std::span<const std::int32_t> values) {
-  return nb::bytearray(values.data(), values.size_bytes());
-}
 
 GroupOptions group_options(const std::string& transport, const std::string& kernel,
                            double timeout_seconds) {
@@ -84,23 +39,6 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     raise("Error", error);
   }
-}
-
-void bind_problem(nb::module_& module) {
-  nb::class_<BlockMask>(module, "BlockMask").def_prop_ro("density", &BlockMask::density);
-  module.def("mask_from_dense", [](const Array& keep, std::int64_t query, std::int64_t key) {
-    const nb::gil_scoped_release no_gil;
-    return BlockMask::from_dense({static_cast<const std::uint8_t*>(keep.data()), keep.size()},
-                                 to_tensor(keep).shape, query, key);
-  });
-  module.def("sliding_tile", &masks::sliding_tile, WithoutGil());
-
-  nb::class_<Placement>(module, "Placement")
-      .def_prop_ro("ranks", &Placement::ranks)
-      .def_prop_ro("tokens", &Placement::tokens)
-      .def("indices", [](const Placement& self, int rank) { return to_bytes(self.indices(rank)); });
-  module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(),
-             nb::arg().none());
 }
 
 void bind_attention(nb::module_& module) {
@@ -183,8 +121,8 @@ void bind_group(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   // Groups that live until the interpreter ends are not leaks.
-  nb::set_leak_warnings(false);
-  nb::register_exception_translator(seqweave::translate);
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(seqweave::translate);
   seqweave::bind_problem(module);
   seqweave::bind_attention(module);
   seqweave::bind_group(module);

@@ -89,6 +89,19 @@ def device_ordinal(name: str, value: Any) -> int:
     return torch.cuda.current_device() if torch.cuda.is_available() else 0
 
 
+def token_order(value: object) -> object:
+    """A caller's token order as an int32 array for the core, or None."""
+    if value is None:
+        return None
+    order = tensor("token_order", value, ("tokens",), (torch.int32, torch.int64)).cpu()
+    return to_dlpack(order.clamp(-1, 2**31 - 1).int().contiguous())
+
+
+def block_sizes(value: object) -> list[int]:
+    """One size, or (query, key), as both."""
+    return integers("block_size", (value, value) if isinstance(value, numbers.Number) else value, 2)
+
+
 def indices(raw: bytearray) -> torch.Tensor:
     """The core's int32 token indices as an int64 tensor."""
     if not raw:

@@ -1,7 +1,5 @@
 """The mask type."""
 
-import numbers
-
 import torch
 
 from seqweave import _arguments, _core
@@ -25,8 +23,7 @@ class BlockMask:
         """
         axes = ("batch or 1", "heads or 1", "query blocks", "key blocks")
         keep = _arguments.tensor("keep", keep, axes, (torch.bool,)).cpu().contiguous()
-        pair = (block_size, block_size) if isinstance(block_size, numbers.Number) else block_size
-        query, key = _arguments.integers("block_size", pair, 2)
+        query, key = _arguments.block_sizes(block_size)
         return BlockMask(_core.mask_from_dense(_arguments.to_dlpack(keep), query, key))
 
     @property

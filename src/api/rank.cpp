@@ -97,7 +97,7 @@ void Rank::attend(const Operands& operands, const Operands* text,
     if (entry == nullptr) {
       const Problem problem(arguments.shape, agreement.holdings, options.mask, options.placement);
       const planner::Strategy chosen = planner::resolve(strategy, problem);
-      const plan::Plan plan = planner::make_plan(problem, membership_->topology, chosen);
+      const plan::Plan plan = planner::make_plan(problem, membership_->fabric, chosen);
       if (verifies_plans() && rank_ == 0) {
         verify::verify(problem, plan);
       }

@@ -2,14 +2,14 @@
 
 #include "plan/builder.hpp"
 #include "planner/residency.hpp"
-#include "problem/topology.hpp"
+#include "problem/fabric.hpp"
 
 namespace seqweave::planner {
 
 /// A plan being written, with what it is written from.
 struct Draft {
   const Problem& problem;
-  const Topology& topology;
+  const Fabric& fabric;
   const Residency& residency;
   plan::Builder& builder;
 

@@ -47,7 +47,7 @@ void Inputs::fetch(int step) {
     draft_.builder.add(owner, plan::Lane::Compute, std::move(traffic.packs[owner]));
   }
   for (const Address staging :
-       add_transfers(draft_.builder, draft_.topology, std::move(traffic.transfers))) {
+       add_transfers(draft_.builder, draft_.fabric, std::move(traffic.transfers))) {
     buffers_by_last_step_[step].push_back(staging);
   }
 }

@@ -38,16 +38,16 @@ Strategy resolve(Strategy strategy, const Problem& problem) {
   return by_token < by_head ? Strategy::Demand : Strategy::Ulysses;
 }
 
-plan::Plan make_plan(const Problem& problem, const Topology& topology, Strategy strategy) {
+plan::Plan make_plan(const Problem& problem, const Fabric& fabric, Strategy strategy) {
   strategy = resolve(strategy, problem);
   if (strategy == Strategy::Ring) {
-    return write_plan(problem, topology, schedule_ring(problem, topology));
+    return write_plan(problem, fabric, schedule_ring(problem, fabric));
   }
   const bool demand = strategy == Strategy::Demand;
   const Assignment assignment = demand ? assign_own_tokens(problem) : assign_whole_heads(problem);
-  Schedule schedule = schedule_direct(problem, topology, assignment);
+  Schedule schedule = schedule_direct(problem, fabric, assignment);
   schedule.prune_by_mask = demand;
-  return write_plan(problem, topology, schedule);
+  return write_plan(problem, fabric, schedule);
 }
 
 }  // namespace seqweave::planner

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "plan/plan.hpp"
+#include "problem/fabric.hpp"
 #include "problem/problem.hpp"
-#include "problem/topology.hpp"
 
 namespace seqweave::planner {
 
@@ -20,6 +20,6 @@ std::string to_string(Strategy strategy);
 Strategy resolve(Strategy strategy, const Problem& problem);
 
 /// A pure function of its arguments, so every rank gets the same plan without talking.
-plan::Plan make_plan(const Problem& problem, const Topology& topology, Strategy strategy);
+plan::Plan make_plan(const Problem& problem, const Fabric& fabric, Strategy strategy);
 
 }  // namespace seqweave::planner

@@ -121,7 +121,7 @@ void Results::advance(int step) {
   }
   if (!transfers_.empty()) {
     for (const Address staging :
-         add_transfers(draft_.builder, draft_.topology, std::exchange(transfers_, {}))) {
+         add_transfers(draft_.builder, draft_.fabric, std::exchange(transfers_, {}))) {
       due_after(step).buffers.push_back(staging);
     }
   }

@@ -140,11 +140,11 @@ void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& sha
   }
 }
 
-std::vector<Address> add_transfers(plan::Builder& builder, const Topology& topology,
+std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
                                    std::vector<CopyRun> runs) {
   // Each sender starts with a different receiver, so that no link serves all senders at once.
   const auto turn = [&](const CopyRun& run) {
-    return (run.from.rank() + topology.ranks - run.to.rank()) % topology.ranks;
+    return (run.from.rank() + fabric.ranks - run.to.rank()) % fabric.ranks;
   };
   std::ranges::stable_sort(runs, {},
                            [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
@@ -152,7 +152,7 @@ std::vector<Address> add_transfers(plan::Builder& builder, const Topology& topol
   std::vector<CopyRun> staged;
   std::map<std::pair<int, int>, Copy> direct;
   for (const CopyRun& run : runs) {
-    if (topology.route(run.from.rank(), run.to.rank()) == Route::Staged) {
+    if (fabric.route(run.from.rank(), run.to.rank()) == Route::Staged) {
       staged.push_back(run);
     } else {
       append_run(direct[{turn(run), run.from.rank()}].runs, run, builder.shape());
@@ -161,7 +161,7 @@ std::vector<Address> add_transfers(plan::Builder& builder, const Topology& topol
   for (auto& [turn_and_sender, copy] : direct) {
     builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
   }
-  return add_staged(builder, topology.ranks, staged);
+  return add_staged(builder, fabric.ranks, staged);
 }
 
 }  // namespace seqweave::planner

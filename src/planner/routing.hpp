@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "plan/builder.hpp"
-#include "problem/topology.hpp"
+#include "problem/fabric.hpp"
 
 namespace seqweave::planner {
 
@@ -13,7 +13,7 @@ void append_run(std::vector<plan::CopyRun>& runs, const plan::CopyRun& run, cons
 /// Adds the operations that carry runs between the arenas of different ranks, each by its pair's
 /// route. Staged rows go up once, however many ranks want them. Returns the staging buffers,
 /// for the caller to release.
-std::vector<plan::Address> add_transfers(plan::Builder& builder, const Topology& topology,
+std::vector<plan::Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
                                          std::vector<plan::CopyRun> runs);
 
 }  // namespace seqweave::planner

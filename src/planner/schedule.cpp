@@ -9,21 +9,20 @@ namespace seqweave::planner {
 namespace {
 
 /// How many times a rank's share of all queries fills its processors with tiles.
-std::int64_t waves(const Problem& problem, const Topology& topology) {
+std::int64_t waves(const Problem& problem, const Fabric& fabric) {
   constexpr std::int64_t kTileRows = 128;
   return problem.tokens() * problem.shape().planes() /
-         (kTileRows * problem.ranks() * topology.processors);
+         (kTileRows * problem.ranks() * fabric.processors);
 }
 
 /// More rounds hide more of the transfers and need less memory, but each launch ends with a
 /// partly empty wave.
-int count_rounds(const Problem& problem, const Topology& topology, std::int64_t most) {
+int count_rounds(const Problem& problem, const Fabric& fabric, std::int64_t most) {
   constexpr std::int64_t kLeastWaves = 4;
   if (problem.ranks() == 1 && problem.shard(0).in_place) {
     return 1;
   }
-  return static_cast<int>(
-      std::clamp<std::int64_t>(waves(problem, topology) / kLeastWaves, 1, most));
+  return static_cast<int>(std::clamp<std::int64_t>(waves(problem, fabric) / kLeastWaves, 1, most));
 }
 
 /// Deals the planes to rounds so that each worker has about the same work in every round.
@@ -150,14 +149,13 @@ bool moves_queries(const Assignment& assignment, const std::vector<int>& planes)
 
 }  // namespace
 
-Schedule schedule_direct(const Problem& problem, const Topology& topology,
+Schedule schedule_direct(const Problem& problem, const Fabric& fabric,
                          const Assignment& assignment) {
   constexpr std::int64_t kMostRounds = 6;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  const auto rounds =
-      deal_rounds(problem, assignment, count_rounds(problem, topology, kMostRounds));
-  const bool cut = ranks > 1 && waves(problem, topology) >= kLeastWavesToCut * std::ssize(rounds);
+  const auto rounds = deal_rounds(problem, assignment, count_rounds(problem, fabric, kMostRounds));
+  const bool cut = ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
 
   Schedule schedule;
   for (const std::vector<int>& planes : rounds) {
@@ -184,14 +182,14 @@ Schedule schedule_direct(const Problem& problem, const Topology& topology,
   return schedule;
 }
 
-Schedule schedule_ring(const Problem& problem, const Topology& topology) {
+Schedule schedule_ring(const Problem& problem, const Fabric& fabric) {
   // A ring pipelines by itself; its rounds only bound the memory.
   constexpr std::int64_t kMostRounds = 3;
   const int ranks = problem.ranks();
   const bool has_text = problem.shape().text_tokens > 0;
   Schedule schedule;
   for (const std::vector<int>& planes : deal_rounds(problem, assign_own_tokens(problem),
-                                                    count_rounds(problem, topology, kMostRounds))) {
+                                                    count_rounds(problem, fabric, kMostRounds))) {
     for (int hop = 0; hop < ranks; ++hop) {
       Step& step = schedule.steps.emplace_back(ranks);
       for (int worker = 0; worker < ranks; ++worker) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "planner/assignment.hpp"
-#include "problem/topology.hpp"
+#include "problem/fabric.hpp"
 
 namespace seqweave::planner {
 
@@ -33,10 +33,10 @@ struct Schedule {
 };
 
 /// Pipelines an assignment over groups of planes, fetching everything from its owner.
-Schedule schedule_direct(const Problem& problem, const Topology& topology,
+Schedule schedule_direct(const Problem& problem, const Fabric& fabric,
                          const Assignment& assignment);
 
 /// Queries stay, and whole shards of keys travel from each rank to the next.
-Schedule schedule_ring(const Problem& problem, const Topology& topology);
+Schedule schedule_ring(const Problem& problem, const Fabric& fabric);
 
 }  // namespace seqweave::planner

@@ -6,13 +6,13 @@
 
 namespace seqweave::planner {
 
-plan::Plan write_plan(const Problem& problem, const Topology& topology, const Schedule& schedule) {
+plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
   // Step n + 2 is packed right after step n is attended, and so travels during step n + 1.
   constexpr int kStepsAhead = 2;
   const int steps = static_cast<int>(schedule.steps.size());
   plan::Builder builder(problem.shape(), problem.ranks());
   const Residency residency(problem, schedule);
-  const Draft draft{problem, topology, residency, builder};
+  const Draft draft{problem, fabric, residency, builder};
   Inputs inputs(draft);
   Results results(draft);
 

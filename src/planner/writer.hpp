@@ -7,6 +7,6 @@ namespace seqweave::planner {
 
 /// Turns a schedule into a plan: a software pipeline in which the inputs of later steps and the
 /// results of earlier ones travel while a step is attended.
-plan::Plan write_plan(const Problem& problem, const Topology& topology, const Schedule& schedule);
+plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule);
 
 }  // namespace seqweave::planner

@@ -12,12 +12,15 @@ constexpr int kCompute = static_cast<int>(Lane::Compute);
 constexpr int kSend = static_cast<int>(Lane::Send);
 constexpr int kReceive = static_cast<int>(Lane::Receive);
 
-kernels::AttentionTensors bind_attention(const Shape& shape, const Call& call,
+kernels::AttentionTensors bind_attention(const Program& program, const Call& call,
                                          const Workspace& workspace) {
   kernels::AttentionTensors bound{.states = reinterpret_cast<float*>(workspace.arena()),
                                   .valid = reinterpret_cast<std::uint8_t*>(workspace.arena()),
                                   .scale = call.scale};
   for (const bool text : {false, true}) {
+    if (!program.in_place) {
+      break;
+    }
     bound.sets[text ? kTextSet : kCallerSet] = {
         call[text_if(text, Space::Query)], call[text_if(text, Space::Key)],
         call[text_if(text, Space::Value)], call[text_if(text, Space::Output)],
@@ -28,7 +31,7 @@ kernels::AttentionTensors bind_attention(const Shape& shape, const Call& call,
     return Tensor::packed(workspace.arena(), type, call[Space::Query].device,
                           {1, rows, 1, channels});
   };
-  const Tensor rows = flat(shape.type, shape.head_dim);
+  const Tensor rows = flat(program.shape.type, program.shape.head_dim);
   bound.sets[kArenaSet] = {rows, rows, rows, rows, flat(ElementType::Float32, 1)};
   return bound;
 }
@@ -141,8 +144,7 @@ void Executor::open_call(device::Queue& compute) {
 }
 
 void Executor::enqueue(const Program& program, const Call& call, device::Queue& compute) {
-  const kernels::AttentionTensors attention_tensors =
-      bind_attention(program.shape, call, workspace_);
+  const kernels::AttentionTensors attention_tensors = bind_attention(program, call, workspace_);
   const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
   const std::uint64_t base = calls_ * kSignalsPerCall;
   for (const Instruction& instruction : program.instructions) {

@@ -112,10 +112,10 @@ bool may_go_direct(const Introduction& from, const Introduction& to) {
   return from.kind == Kind::Ipc || (from.kind == Kind::Auto && from.uuid.view() != to.uuid.view());
 }
 
-Topology choose_routes(const std::vector<Introduction>& all, const std::vector<Reach>& reach) {
+Fabric choose_routes(const std::vector<Introduction>& all, const std::vector<Reach>& reach) {
   const int ranks = static_cast<int>(all.size());
   const int processors = std::ranges::max(all, {}, &Introduction::processors).processors;
-  Topology topology = Topology::uniform(ranks, processors, Route::Direct);
+  Fabric fabric = Fabric::uniform(ranks, processors, Route::Direct);
   for (int from = 0; from < ranks; ++from) {
     for (int to = 0; to < ranks; ++to) {
       if (from == to || reach[from].peers[to]) {
@@ -127,21 +127,21 @@ Topology choose_routes(const std::vector<Introduction>& all, const std::vector<R
             "auto or staged on this machine",
             from, to);
       }
-      topology.routes[from * ranks + to] = Route::Staged;
+      fabric.routes[from * ranks + to] = Route::Staged;
     }
   }
-  return topology;
+  return fabric;
 }
 
-std::string name_transport(const Topology& topology, DeviceKind device) {
-  const auto staged = std::ranges::count(topology.routes, Route::Staged);
-  if (topology.ranks == 1) {
+std::string name_transport(const Fabric& fabric, DeviceKind device) {
+  const auto staged = std::ranges::count(fabric.routes, Route::Staged);
+  if (fabric.ranks == 1) {
     return "none";
   }
   if (staged == 0) {
     return device == DeviceKind::Cpu ? "shm" : "ipc";
   }
-  return staged == std::int64_t{topology.ranks} * (topology.ranks - 1) ? "staged" : "ipc+staged";
+  return staged == std::int64_t{fabric.ranks} * (fabric.ranks - 1) ? "staged" : "ipc+staged";
 }
 
 }  // namespace
@@ -176,11 +176,11 @@ Membership join(const Bootstrap& bootstrap, device::Context& context, Kind kind,
                           transport::enable_peer_access(context, all[peer].uuid.view()));
     }
   });
-  const Topology topology = choose_routes(all, reach);
+  const Fabric fabric = choose_routes(all, reach);
   std::vector<int> processes(all.size());
   std::ranges::transform(all, processes.begin(), &Introduction::pid);
-  return {Board(board, bootstrap.rank, processes, std::move(patience)), topology,
-          name_transport(topology, device),
+  return {Board(board, bootstrap.rank, processes, std::move(patience)), fabric,
+          name_transport(fabric, device),
           std::ranges::count(all, own.process, &Introduction::process) != bootstrap.size};
 }
 

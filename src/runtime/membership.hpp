@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "problem/topology.hpp"
+#include "problem/fabric.hpp"
 #include "runtime/board.hpp"
 #include "seqweave/bootstrap.hpp"
 #include "transport/transport.hpp"
@@ -13,7 +13,7 @@ namespace seqweave::runtime {
 /// What a rank learns by joining a group.
 struct Membership {
   Board board;
-  Topology topology;
+  Fabric fabric;
   std::string transport;  ///< The name of what the routes use.
   bool spans_processes = false;
 };

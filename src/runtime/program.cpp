@@ -147,7 +147,10 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
     fail("the plan has {} operations; expected fewer than {}", plan.operations.size(),
          kSignalsPerCall);
   }
-  Program program{.shape = plan.shape, .footprints = plan.footprints, .load = loads(plan)[rank]};
+  Program program{.shape = plan.shape,
+                  .in_place = problem.shard(rank).in_place,
+                  .footprints = plan.footprints,
+                  .load = loads(plan)[rank]};
   program.last_run = context.make_event();
   if (const auto& rows = problem.shard(rank).caller_rows; !rows.empty()) {
     program.row_order = context.upload(rows);

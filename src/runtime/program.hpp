@@ -44,6 +44,7 @@ struct Instruction {
 /// or of a tensor, so it serves any call with the same problem.
 struct Program {
   Shape shape;
+  bool in_place = true;  ///< Whether attention may be given the caller's tensors.
   std::vector<plan::Footprint> footprints;
   plan::Load load;
   std::vector<Instruction> instructions;

@@ -16,14 +16,14 @@ struct Handles {
 Workspace::Workspace(device::Context& context, Membership& membership)
     : context_(context),
       board_(membership.board),
-      topology_(membership.topology),
+      fabric_(membership.fabric),
       spans_processes_(membership.spans_processes),
       host_(transport::make_host_transport(context)),
       capacities_(board_.size()),
       arenas_(board_.size()),
       stagings_(board_.size()) {
   // Each rank's route to itself counts as direct.
-  if (std::ranges::count(topology_.routes, Route::Direct) > topology_.ranks) {
+  if (std::ranges::count(fabric_.routes, Route::Direct) > fabric_.ranks) {
     direct_ = context.properties().device.kind == DeviceKind::Cpu
                   ? transport::make_host_transport(context)
                   : transport::make_ipc_transport(context);
@@ -82,10 +82,10 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
   const auto handles =
       board_.all_gather(Handles{arena.handle, staging.handle}, "allocate its workspace");
   for (int peer = 0; peer < board_.size(); ++peer) {
-    if (peer != self && topology_.route(self, peer) == Route::Direct) {
+    if (peer != self && fabric_.route(self, peer) == Route::Direct) {
       arenas_[peer] = direct_->open(handles[peer].arena);
     }
-    if (topology_.route(peer, self) == Route::Staged && wanted[peer].staging_bytes > 0) {
+    if (fabric_.route(peer, self) == Route::Staged && wanted[peer].staging_bytes > 0) {
       stagings_[peer] = host_->open(handles[peer].staging);
     }
   }

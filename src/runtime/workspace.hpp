@@ -39,7 +39,7 @@ class Workspace {
 
   device::Context& context_;
   Board& board_;
-  const Topology& topology_;
+  const Fabric& fabric_;
   bool spans_processes_;
   std::unique_ptr<transport::Transport> host_;
   std::unique_ptr<transport::Transport> direct_;  ///< Null if no route is direct.

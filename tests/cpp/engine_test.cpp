@@ -110,17 +110,17 @@ TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
     const Case given = Case::random(seed, 150);
     const Numbers numbers(given, seed);
     const Problem problem = given.problem();
-    const Topology topology = mixed_topology(given.ranks(), seed);
+    const Fabric fabric = mixed_fabric(given.ranks(), seed);
     const auto host = device::open_context(Device{});
     const device::Memory board = transport::make_host_transport(*host)
                                      ->allocate(runtime::Board::bytes(given.ranks()))
                                      .memory;
-    const plan::Plan plan = proved_plan(problem, topology, kStrategies[seed % kStrategies.size()]);
+    const plan::Plan plan = proved_plan(problem, fabric, kStrategies[seed % kStrategies.size()]);
     run_on_threads(given.ranks(), [&](int rank) {
       const auto context = device::open_context(Device{});
       const auto queue = context->make_queue();
       runtime::Membership membership = {
-          runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), topology};
+          runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), fabric};
       runtime::Executor executor(
           *context, membership,
           {kernels::make_attention_kernel("cpu", *context), kernels::make_row_kernels(*context)},

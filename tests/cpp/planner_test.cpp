@@ -60,7 +60,7 @@ TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
     for (const Strategy strategy : kStrategies) {
       std::int64_t pairs = 0;
       for (const plan::Load& load :
-           loads(proved_plan(drawn.problem(), mixed_topology(drawn.ranks(), seed), strategy))) {
+           loads(proved_plan(drawn.problem(), mixed_fabric(drawn.ranks(), seed), strategy))) {
         pairs += load.pairs;
       }
       EXPECT_EQ(pairs, kept) << to_string(strategy);
@@ -72,10 +72,10 @@ TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {
   for (const Route route : {Route::Direct, Route::Staged}) {
     for (const int ranks : {2, 3, 4, 8}) {
       const Case dense = Case::even(ranks, 1000, 30, 64);
-      const Topology topology = Topology::uniform(ranks, 4, route);
-      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), topology, Strategy::Ring)),
+      const Fabric fabric = Fabric::uniform(ranks, 4, route);
+      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), fabric, Strategy::Ring)),
                 tensor_bytes(dense) * 2 * (ranks - 1));
-      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), topology, Strategy::Ulysses)),
+      EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), fabric, Strategy::Ulysses)),
                 tensor_bytes(dense) * 4 * (ranks - 1) / ranks);
     }
   }
@@ -100,7 +100,7 @@ TEST(Planner, DemandMovesOnlyTheNamedBlocksAndStagesEachOnce) {
     }
   }
   const plan::Plan plan =
-      proved_plan(sparse.problem(), Topology::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
+      proved_plan(sparse.problem(), Fabric::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
   std::int64_t rows_up = 0;
   for (const plan::Operation& operation : plan.operations) {
     if (operation.lane == plan::Lane::Send) {
@@ -119,7 +119,7 @@ TEST(Planner, DemandFetchesNoKeysForTextQueries) {
   local.mask = BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 512, 512);
   local.shape.text_tokens = 8;
   const plan::Plan plan =
-      proved_plan(local.problem(), Topology::uniform(2, 1, Route::Direct), Strategy::Demand);
+      proved_plan(local.problem(), Fabric::uniform(2, 1, Route::Direct), Strategy::Demand);
   // For each head, one partial state goes to the merging rank and one output comes back.
   EXPECT_EQ(bytes_moved(plan), 2 * 8 * ((64 + 4) * 4 + 64 * 2));
 }
@@ -127,8 +127,8 @@ TEST(Planner, DemandFetchesNoKeysForTextQueries) {
 TEST(Planner, UlyssesDealsUnevenHeadsWithoutDummies) {
   const Case dense = Case::even(8, 32, 30, 64);
   std::multiset<std::int64_t> heads;
-  for (const plan::Load& load : loads(proved_plan(
-           dense.problem(), Topology::uniform(8, 1, Route::Direct), Strategy::Ulysses))) {
+  for (const plan::Load& load : loads(
+           proved_plan(dense.problem(), Fabric::uniform(8, 1, Route::Direct), Strategy::Ulysses))) {
     heads.insert(load.pairs / (dense.tokens() * dense.tokens()));
   }
   EXPECT_EQ(heads, (std::multiset<std::int64_t>{3, 3, 4, 4, 4, 4, 4, 4}));
@@ -138,8 +138,8 @@ TEST(Planner, HunyuanLayersVerifyAndBalance) {
   for (const int ranks : {2, 4, 8}) {
     const Problem problem = hunyuan_layer(ranks).problem();
     for (const Strategy strategy : kStrategies) {
-      const auto work = loads(
-          proved_plan(problem, Topology::uniform(ranks, 128 / ranks, Route::Staged), strategy));
+      const auto work =
+          loads(proved_plan(problem, Fabric::uniform(ranks, 128 / ranks, Route::Staged), strategy));
       const auto [least, most] = std::ranges::minmax(work, {}, &plan::Load::pairs);
       EXPECT_LT(most.pairs, least.pairs * 5 / 4) << ranks << " ranks, " << to_string(strategy);
     }
@@ -149,14 +149,14 @@ TEST(Planner, HunyuanLayersVerifyAndBalance) {
 TEST(Planner, ReusesMemoryAcrossRounds) {
   const Case dense = Case::even(4, 8192, 48, 64);
   const plan::Plan plan =
-      proved_plan(dense.problem(), Topology::uniform(4, 16, Route::Staged), Strategy::Ulysses);
+      proved_plan(dense.problem(), Fabric::uniform(4, 16, Route::Staged), Strategy::Ulysses);
   // Without reuse, a rank would need a buffer for all that it sends and all that it receives.
   EXPECT_LT(plan.footprints[0].arena_bytes, loads(plan)[0].bytes_received);
 }
 
 TEST(Planner, OneRankWithOrdinaryTensorsIsOneLaunchWithNoWorkspace) {
   const plan::Plan plan = proved_plan(Case::even(1, 50000, 12, 128).problem(),
-                                      Topology::uniform(1, 132, Route::Direct), Strategy::Auto);
+                                      Fabric::uniform(1, 132, Route::Direct), Strategy::Auto);
   EXPECT_EQ(plan.operations.size(), 1);
   EXPECT_EQ(plan.footprints[0].arena_bytes, 0);
 }
@@ -169,7 +169,7 @@ TEST(Planner, AutoFollowsTheMask) {
 TEST(Planner, EqualProblemsGetEqualPlans) {
   const auto fingerprint = [](std::uint64_t seed) {
     const Case drawn = Case::random(seed, 300);
-    return hash(proved_plan(drawn.problem(), mixed_topology(drawn.ranks(), 0), Strategy::Demand));
+    return hash(proved_plan(drawn.problem(), mixed_fabric(drawn.ranks(), 0), Strategy::Demand));
   };
   EXPECT_EQ(fingerprint(5), fingerprint(5));
   EXPECT_NE(fingerprint(5), fingerprint(6));

@@ -43,7 +43,7 @@ class BrokenPlan : public ::testing::Test {
 
   Problem problem_ = make_problem();
   plan::Plan plan_ =
-      proved_plan(problem_, Topology::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
+      proved_plan(problem_, Fabric::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
 };
 
 TEST_F(BrokenPlan, AMissingTile) {
@@ -68,7 +68,7 @@ TEST_F(BrokenPlan, ATileThatTheMaskDrops) {
 }
 
 TEST_F(BrokenPlan, AStepRepeatedOnAState) {
-  plan_ = proved_plan(problem_, Topology::uniform(3, 64, Route::Direct), planner::Strategy::Ring);
+  plan_ = proved_plan(problem_, Fabric::uniform(3, 64, Route::Direct), planner::Strategy::Ring);
   const auto middle = std::ranges::find_if(plan_.operations, [](const plan::Operation& operation) {
     const auto* attend = std::get_if<plan::Attend>(&operation.action);
     return attend != nullptr && attend->queries[0].state_in && attend->queries[0].state_out;

@@ -87,24 +87,23 @@ bool Case::keeps(int plane, std::int64_t query, std::int64_t key) const {
   return keep.empty() || keep[row * ceil_div(tokens(), key_block) + key / key_block] != 0;
 }
 
-plan::Plan proved_plan(const Problem& problem, const Topology& topology,
-                       planner::Strategy strategy) {
-  plan::Plan plan = planner::make_plan(problem, topology, strategy);
+plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::Strategy strategy) {
+  plan::Plan plan = planner::make_plan(problem, fabric, strategy);
   verify::verify(problem, plan);
   return plan;
 }
 
-Topology mixed_topology(int ranks, std::uint64_t seed) {
-  Topology topology = Topology::uniform(ranks, 1, Route::Direct);
+Fabric mixed_fabric(int ranks, std::uint64_t seed) {
+  Fabric fabric = Fabric::uniform(ranks, 1, Route::Direct);
   std::mt19937 generator(seed);
   for (int from = 0; from < ranks; ++from) {
     for (int to = 0; to < ranks; ++to) {
       if (from != to && generator() % 2 == 0) {
-        topology.routes[from * ranks + to] = Route::Staged;
+        fabric.routes[from * ranks + to] = Route::Staged;
       }
     }
   }
-  return topology;
+  return fabric;
 }
 
 }  // namespace seqweave::testing

@@ -39,11 +39,10 @@ struct Case {
 };
 
 /// Plans, and has the verifier prove the plan.
-plan::Plan proved_plan(const Problem& problem, const Topology& topology,
-                       planner::Strategy strategy);
+plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::Strategy strategy);
 
 /// Each pair gets a route of its own.
-Topology mixed_topology(int ranks, std::uint64_t seed);
+Fabric mixed_fabric(int ranks, std::uint64_t seed);
 
 /// The message of the `Exception` that `body` throws, or a note that it threw none.
 template <class Exception, class Body>

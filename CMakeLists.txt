@@ -12,6 +12,7 @@ include(cmake/Dependencies.cmake)
 
 add_subdirectory(src/base)
 add_subdirectory(src/problem)
+add_subdirectory(src/placement)
 add_subdirectory(src/plan)
 add_subdirectory(src/verify)
 add_subdirectory(src/planner)

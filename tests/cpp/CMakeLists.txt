@@ -15,7 +15,8 @@ set_source_files_properties(kernel_support/reference.cpp
 add_test(NAME kernel_tests COMMAND kernel_tests --gtest_brief=1)
 
 add_executable(planning_tests
-  base_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp engine_support/cases.cpp)
+  base_test.cpp placement_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp
+  engine_support/cases.cpp)
 add_executable(engine_tests
   engine_test.cpp engine_support/cases.cpp engine_support/numbers.cpp)
 foreach(target planning_tests engine_tests)

@@ -1,0 +1,1 @@
+seqweave_layer(placement SOURCES place.cpp USES seqweave_problem)

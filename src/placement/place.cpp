@@ -1,0 +1,1 @@
+#include "seqweave/placement.hpp"

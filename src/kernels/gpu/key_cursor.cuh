@@ -39,18 +39,18 @@ struct Piece {
 
 /// Walks a tile's key list piece by piece. A whole warp uses it together: each lane holds one of
 /// the next 32 runs, so the table costs one memory latency for that many.
-template <Operand kOperand>
 class KeyCursor {
  public:
-  __device__ __forceinline__ KeyCursor(const Problem& problem, const Tile& tile)
+  __device__ __forceinline__ KeyCursor(const Problem& problem, const Tile& tile, Operand operand)
       : next_run_(tile.queries.keys_begin), end_run_(tile.queries.keys_end) {
-    fetch_runs(problem);
+    fetch_runs(problem, operand);
     skip(tile.skipped_rows);
   }
 
-  __device__ __forceinline__ Piece next(const Problem& problem) {
+  /// `operand` is that of the constructor; keeping it would cost a register.
+  __device__ __forceinline__ Piece next(const Problem& problem, Operand operand) {
     if (holder_ == kWarpLanes) {
-      fetch_runs(problem);
+      fetch_runs(problem, operand);
     }
     const int rows = __shfl_sync(kAllLanes, rows_, holder_);
     const int valid_index = __shfl_sync(kAllLanes, valid_index_, holder_);
@@ -78,11 +78,11 @@ class KeyCursor {
     valid_index_ += valid_index_ == kNone ? 0 : taken;
   }
 
-  __device__ __forceinline__ void fetch_runs(const Problem& problem) {
+  __device__ __forceinline__ void fetch_runs(const Problem& problem, Operand operand) {
     const int index = next_run_ + lane_index();
     const KeyRun run = index < end_run_ ? problem.keys[index] : KeyRun{};
     set_ = run.set;
-    row_ = kOperand == Operand::Key ? run.key_row : run.value_row;
+    row_ = operand == Operand::Key ? run.key_row : run.value_row;
     rows_ = run.rows;
     valid_index_ = run.valid_index;
     next_run_ += kWarpLanes;

@@ -25,9 +25,9 @@ std::vector<Variant> load(std::span<const Variant> variants) {
                                                         variant.shared_bytes),
           action);
     if (resident < variant.blocks_per_processor) {
-      // Fewer blocks hide less of each other's softmax. The factor is a guess.
-      constexpr double kSlowdown = 0.75;
-      variant.speed *= kSlowdown;
+      // A block that is alone has no other to hide its softmax. The factor is a guess.
+      constexpr double kSpeedAlone = 0.75;
+      variant.speed *= resident > 1 ? 1 : kSpeedAlone;
       variant.blocks_per_processor = std::max(resident, 1);
     }
   }

@@ -11,16 +11,17 @@ namespace seqweave::kernels::sm80 {
 template <ElementType kType, int kChannels, int kFragments, int kPieces>
 class Block {
   using Buffer = PieceBuffer<kChannels>;
+  /// Two fragments leave no registers for a cursor. With one, cursors in shared memory would keep a
+  /// second block off a multiprocessor that has 100 KB.
+  static constexpr bool kCursorsInShared = kFragments > 1;
 
  public:
   struct Shared {
     Buffer queries[kFragments];
     Buffer keys[kPieces];
     Buffer values[kPieces];
-    // The accumulators leave no registers for the cursors. Warp 0 walks the keys, and warp 1 the
-    // values, each one barrier ahead of the loads.
-    gpu::KeyCursor<gpu::Operand::Key> key_cursors[gpu::kWarpLanes];
-    gpu::KeyCursor<gpu::Operand::Value> value_cursors[gpu::kWarpLanes];
+    // Warp 0 walks the keys and warp 1 the values, each one barrier ahead of the loads.
+    gpu::KeyCursor cursors[kCursorsInShared ? 2 * gpu::kWarpLanes : 1];
     Source key_sources[kPieces];
     Source value_sources[kPieces];
     int batch;
@@ -28,15 +29,19 @@ class Block {
     int next_tile;
   };
 
-  __device__ __forceinline__ Block(const Parameters& parameters, Shared& shared)
-      : parameters_(parameters), shared_(shared) {}
+  __device__ __forceinline__ Block(const Parameters& parameters, Shared& shared,
+                                   const gpu::Tile& tile)
+      : parameters_(parameters),
+        shared_(shared),
+        tile_(tile),
+        cursor_(parameters.problem, tile, warp() == 0 ? gpu::Operand::Key : gpu::Operand::Value) {}
 
-  __device__ __forceinline__ void attend(const gpu::Tile& tile) {
-    start(tile);
+  __device__ __forceinline__ void attend() {
+    start();
     gpu::Softmax softmax[kFragments];
     Outputs outputs{};
 #pragma unroll 1
-    for (int left = gpu::uniform(tile.steps); left > 0; --left) {
+    for (int left = gpu::uniform(tile_.steps); left > 0; --left) {
       finish_loads();
       load(shared_.values, shared_.value_sources);
       find_keys();
@@ -61,7 +66,7 @@ class Block {
 #pragma unroll
     for (int fragment = 0; fragment < kFragments; ++fragment) {
       const int first_row = fragment * gpu::kPieceRows + first_warp_row();
-      gpu::finish_fragment<kType, kFragments * kWarps>(parameters_.problem, tile,
+      gpu::finish_fragment<kType, kFragments * kWarps>(parameters_.problem, tile_,
                                                        first_row / gpu::kFragmentRows, first_row, 0,
                                                        softmax[fragment], outputs[fragment]);
     }
@@ -82,8 +87,8 @@ class Block {
   __device__ __forceinline__ static int first_warp_row() { return warp() * gpu::kFragmentRows; }
 
   /// Starts loading the queries and the first keys.
-  __device__ __forceinline__ void start(const gpu::Tile& tile) {
-    const QueryRun& queries = tile.queries;
+  __device__ __forceinline__ void start() {
+    const QueryRun& queries = tile_.queries;
     const gpu::StridedRows& tensor = parameters_.query[queries.query_set];
 #pragma unroll
     for (int fragment = 0; fragment < kFragments; ++fragment) {
@@ -93,13 +98,12 @@ class Block {
            gpu::first_rows(queries.rows - first)},
           parameters_.problem.head_dim);
     }
+    if (kCursorsInShared && warp() < 2) {
+      shared_.cursors[threadIdx.x] = cursor_;
+    }
     if (threadIdx.x == 0) {
       shared_.batch = queries.batch;
       shared_.head = queries.head;
-    }
-    if (warp() == 0) {
-      shared_.key_cursors[gpu::lane_index()] = {parameters_.problem, tile};
-      shared_.value_cursors[gpu::lane_index()] = {parameters_.problem, tile};
     }
     __syncthreads();
     find_keys();
@@ -108,13 +112,13 @@ class Block {
     load(shared_.keys, shared_.key_sources);
   }
 
-  template <gpu::Operand kOperand>
-  __device__ __forceinline__ void find(gpu::KeyCursor<kOperand>& stored, const OperandRows& operand,
+  __device__ __forceinline__ void find(gpu::Operand operand, const OperandRows& tensors,
                                        Source (&sources)[kPieces]) {
+    gpu::KeyCursor& cursor = kCursorsInShared ? shared_.cursors[threadIdx.x] : cursor_;
 #pragma unroll
     for (Source& source : sources) {
-      const gpu::Piece piece = stored.next(parameters_.problem);
-      const gpu::StridedRows& tensor = operand[piece.set];
+      const gpu::Piece piece = cursor.next(parameters_.problem, operand);
+      const gpu::StridedRows& tensor = tensors[piece.set];
       if (gpu::lane_index() == 0) {
         source = {tensor.row(shared_.batch, piece.row, shared_.head), tensor.token_bytes,
                   piece.mask};
@@ -124,13 +128,13 @@ class Block {
 
   __device__ __forceinline__ void find_keys() {
     if (gpu::uniform(warp()) == 0) {
-      find(shared_.key_cursors[gpu::lane_index()], parameters_.key, shared_.key_sources);
+      find(gpu::Operand::Key, parameters_.key, shared_.key_sources);
     }
   }
 
   __device__ __forceinline__ void find_values() {
     if (gpu::uniform(warp()) == 1) {
-      find(shared_.value_cursors[gpu::lane_index()], parameters_.value, shared_.value_sources);
+      find(gpu::Operand::Value, parameters_.value, shared_.value_sources);
     }
   }
 
@@ -199,6 +203,8 @@ class Block {
 
   const Parameters& parameters_;
   Shared& shared_;
+  const gpu::Tile& tile_;
+  gpu::KeyCursor cursor_;
 };
 
 template <class Block, int kResidentBlocks>
@@ -209,7 +215,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const gpu::Problem& problem = parameters.problem;
   int tile = static_cast<int>(blockIdx.x);
   while (tile < problem.tile_count) {
-    Block(parameters, shared).attend(problem.tiles[tile]);
+    Block(parameters, shared, problem.tiles[tile]).attend();
     if (threadIdx.x == 0) {
       shared.next_tile = gpu::claim_tile(problem);
     }
@@ -221,7 +227,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 template <ElementType kType, int kChannels, int kFragments, int kPieces, int kResidentBlocks>
 gpu::Variant variant(double speed) {
   using Shaped = Block<kType, kChannels, kFragments, kPieces>;
-  static_assert(sizeof(typename Shaped::Shared) <= 99 * 1024, "the limit of sm_86, 89 and 120");
+  // A multiprocessor of sm_86, 89 or 120 has 100 KB, of which the driver keeps 1 for each block.
+  constexpr int kBlocksOnSmallCards = kFragments == 1 ? 2 : 1;
+  static_assert((sizeof(typename Shaped::Shared) + 1024) * kBlocksOnSmallCards <= 100 * 1024);
   return {.entry = reinterpret_cast<const void*>(attend<Shaped, kResidentBlocks>),
           .type = kType,
           .channels = kChannels,

@@ -76,13 +76,13 @@ __device__ __forceinline__ void produce_tiles_and_keys(const Parameters& paramet
     const gpu::Tile& tile = problem.tiles[tile_index];
     const int batch = gpu::uniform(tile.queries.batch);
     const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor<gpu::Operand::Key> cursor(problem, tile);
+    gpu::KeyCursor cursor(problem, tile, gpu::Operand::Key);
 #pragma unroll 1
     for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
       gpu::Piece pieces[kShape.step_pieces];
 #pragma unroll
       for (gpu::Piece& piece : pieces) {
-        piece = cursor.next(problem);
+        piece = cursor.next(problem, gpu::Operand::Key);
       }
       shared.key_ring.wait_released(at);
       if (elect_lane()) {
@@ -135,14 +135,14 @@ __device__ __forceinline__ void produce_values(const Parameters& parameters,
   shared.follow_tiles(parameters.problem, [&](const gpu::Tile& tile) {
     const int batch = gpu::uniform(tile.queries.batch);
     const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor<gpu::Operand::Value> cursor(parameters.problem, tile);
+    gpu::KeyCursor cursor(parameters.problem, tile, gpu::Operand::Value);
 #pragma unroll 1
     for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
       gpu::Piece pieces[kShape.step_pieces];
       bool has_holes = false;
 #pragma unroll
       for (gpu::Piece& piece : pieces) {
-        piece = cursor.next(parameters.problem);
+        piece = cursor.next(parameters.problem, gpu::Operand::Value);
         has_holes |= piece.has_holes();
       }
       shared.value_ring.wait_released(at);

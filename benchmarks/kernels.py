@@ -3,8 +3,8 @@
     python benchmarks/kernels.py [--windows FILE] [--only TEXT]
 
 Each answer, the peer's too, is checked against fp64 on sampled rows before it is timed. The two
-are then timed in alternating bursts, long enough for the card to reach its power limit. Rows that
-the machine cannot run are left out. The exit status is 1 if a ratio is below its floor.
+then take turns, each running until the card's clock has settled and then for a timed burst. Rows
+that the machine cannot run are left out. The exit status is 1 if a ratio is below its floor.
 """
 
 import argparse
@@ -28,7 +28,7 @@ import seqweave
 
 SAMPLED_ROWS = 64
 TIMES_PLAIN_ERROR = 2.0
-BURST_SECONDS = 0.1
+BURST_SECONDS = 0.4
 
 Attend = Callable[[], torch.Tensor]
 """Returns [1, tokens, heads, head_dim]."""
@@ -99,9 +99,12 @@ class Contender:
             sys.exit(f"{self.name} is wrong: error {error:.3g}, limit {limit:.3g}")
 
     def seconds(self, calls: int) -> float:
-        """The time of one call, as the mean of a burst."""
-        # One call ahead keeps the GPU from waiting for the host as the burst starts.
-        if not self.attend().is_cuda:
+        """The time of one call, as the mean of a burst that follows an untimed one."""
+        # The card limits its average power, so a short burst runs at a clock that the other
+        # contender's consumption has set.
+        for _ in range(calls):
+            self.attend()
+        if not self.work.keep.is_cuda:
             begin = time.perf_counter()
             for _ in range(calls):
                 self.attend()
@@ -237,11 +240,10 @@ def measure(contenders: tuple[Contender, Contender], rounds: int) -> list[float]
     for contender in contenders:
         contender.check()
     calls = [math.ceil(BURST_SECONDS / contender.seconds(1)) for contender in contenders]
-    # The first round only warms the card.
     times = [
         [contender.seconds(count) for contender, count in zip(contenders, calls, strict=True)]
-        for _ in range(1 + rounds)
-    ][1:]
+        for _ in range(rounds)
+    ]
     return [
         contender.work.operations() / statistics.median(seconds) / 1e12
         for contender, seconds in zip(contenders, zip(*times, strict=True), strict=True)
@@ -254,7 +256,7 @@ def main() -> int:
     )
     common.add_windows_option(parser)
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose label contains it")
-    parser.add_argument("--rounds", type=int, default=7, help="bursts of each (default 7)")
+    parser.add_argument("--rounds", type=int, default=3, help="timed bursts of each (default 3)")
     arguments = parser.parse_args()
     rows = [row for row in list_rows(arguments.windows) if arguments.only in row.label]
     if not rows:

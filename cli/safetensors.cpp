@@ -1,13 +1,12 @@
 #include "cli/safetensors.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "base/arithmetic.hpp"
-#include "cli/input_file.hpp"
-#include "cli/json_text.hpp"
+#include "base/input_file.hpp"
+#include "base/json_text.hpp"
+#include "base/output_file.hpp"
 
 namespace seqweave::cli {
 namespace {
@@ -73,16 +72,6 @@ HostTensor read_tensor(InputFile& file, std::uint64_t data_start, const std::str
   return tensor;
 }
 
-std::string temporary_path(const std::string& path) {
-  return fmt::format("{}.{}.partial", path, getpid());
-}
-
-[[noreturn]] void cannot_write(const std::string& path, const std::string& reason) {
-  std::error_code ignored;
-  std::filesystem::remove(temporary_path(path), ignored);
-  fail("--output '{}' cannot be written: {}", path, reason);
-}
-
 }  // namespace
 
 NamedTensors read_safetensors(const std::string& path,
@@ -115,17 +104,7 @@ NamedTensors read_safetensors(const std::string& path,
   return tensors;
 }
 
-void check_writable(const std::string& path) {
-  std::error_code absent;
-  const auto status = std::filesystem::status(path, absent);
-  if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
-    cannot_write(path, "it is not a regular file");
-  }
-  if (!std::ofstream(temporary_path(path))) {
-    cannot_write(path, std::generic_category().message(errno));
-  }
-  std::filesystem::remove(temporary_path(path));
-}
+void check_writable(const std::string& path) { const OutputFile trial("--output", path); }
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   nlohmann::json header;
@@ -139,20 +118,14 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
 
-  std::ofstream file(temporary_path(path), std::ios::binary);
-  const auto write = [&](const void* data, std::size_t bytes) {
-    file.write(static_cast<const char*>(data), static_cast<std::streamsize>(bytes));
-  };
+  OutputFile file("--output", path);
   const std::uint64_t header_bytes = text.size();
-  write(&header_bytes, sizeof(header_bytes));
-  write(text.data(), text.size());
+  file.write(&header_bytes, sizeof(header_bytes));
+  file.write(text.data(), text.size());
   for (const auto& [name, tensor] : tensors) {
-    write(tensor.bytes().data(), tensor.bytes().size());
+    file.write(tensor.bytes().data(), tensor.bytes().size());
   }
-  file.close();
-  if (!file || std::rename(temporary_path(path).c_str(), path.c_str()) != 0) {
-    cannot_write(path, std::generic_category().message(errno));
-  }
+  file.commit();
 }
 
 }  // namespace seqweave::cli

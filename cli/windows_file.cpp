@@ -5,8 +5,8 @@
 #include <cmath>
 #include <map>
 
-#include "cli/input_file.hpp"
-#include "cli/json_text.hpp"
+#include "base/input_file.hpp"
+#include "base/json_text.hpp"
 
 namespace seqweave::cli {
 namespace {

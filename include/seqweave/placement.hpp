@@ -4,8 +4,11 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "seqweave/mask.hpp"
+#include "seqweave/topology.hpp"
 
 namespace seqweave {
 
@@ -17,6 +20,14 @@ class Placement {
   /// Nearly equal consecutive runs of the mask's token order, or of the model's without a mask.
   static Placement contiguous(std::int64_t tokens, int ranks,
                               const std::optional<BlockMask>& mask = std::nullopt);
+
+  /// Reads what `save` or `to_json` wrote.
+  static Placement load(const std::string& path);
+  static Placement from_json(std::string_view text);
+
+  /// The file appears whole or not at all.
+  void save(const std::string& path) const;
+  std::string to_json() const;
 
   int ranks() const;
   std::int64_t tokens() const;
@@ -30,5 +41,20 @@ class Placement {
  private:
   std::shared_ptr<const PlacementData> data_;
 };
+
+struct PlaceOptions {
+  /// Without it, the length that a mask fixes, or else that of whole blocks.
+  std::optional<std::int64_t> tokens;
+  /// Without one, all links cost the same.
+  std::optional<Topology> topology;
+};
+
+/// One placement for all the `masks` of a model, where an empty entry is a dense layer. It seeks
+/// the fewest bytes for `hybrid` and `demand` among placements whose tokens and work are within 5%
+/// of the mean. If the contiguous placement is one of those, neither strategy moves more than with
+/// it. Each rank's tokens ascend in the token order that most masks have. The result depends on the
+/// arguments alone, so every rank may compute it for itself.
+Placement place(std::span<const std::optional<BlockMask>> masks, int ranks,
+                const PlaceOptions& options = {});
 
 }  // namespace seqweave

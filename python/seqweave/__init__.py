@@ -5,7 +5,8 @@ from seqweave._attention import attention, release_memory
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError, DeviceError, Error, GroupError
 from seqweave._group import Group, Stats
-from seqweave._placement import Placement
+from seqweave._placement import Placement, place
+from seqweave._topology import Topology
 
 __all__ = [
     "ArgumentError",
@@ -16,7 +17,9 @@ __all__ = [
     "GroupError",
     "Placement",
     "Stats",
+    "Topology",
     "attention",
     "masks",
+    "place",
     "release_memory",
 ]

@@ -1,9 +1,13 @@
 """Which rank holds which tokens."""
 
+import os
+from collections.abc import Iterable
+
 import torch
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask, core_mask
+from seqweave._topology import Topology
 
 
 class Placement:
@@ -22,6 +26,15 @@ class Placement:
                 core_mask(mask),
             )
         )
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Placement":
+        """Reads a file that `save` wrote."""
+        return Placement(_core.load_placement(_path(path)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a JSON file, which appears whole or not at all."""
+        self._core.save(_path(path))
 
     @property
     def tokens(self) -> int:
@@ -43,5 +56,49 @@ class Placement:
             _arguments.refuse("x", x, f"the placement's {self.tokens} tokens in dimension {dim}")
         return x.index_select(dim, self.indices(rank).to(x.device))
 
+    def __getstate__(self) -> str:
+        return self._core.to_json()
+
+    def __setstate__(self, state: str) -> None:
+        self._core = _core.placement_from_json(state)
+
     def __repr__(self) -> str:
         return f"Placement(tokens={self.tokens}, ranks={self.ranks})"
+
+
+def place(
+    masks: BlockMask | Iterable[BlockMask | None] | None,
+    ranks: int,
+    *,
+    tokens: int | None = None,
+    topology: Topology | None = None,
+) -> Placement:
+    """Deals tokens to `ranks` so that `hybrid` and `demand` move few bytes, with work balanced.
+
+    `masks` is one mask or all of a model's, with None for a dense layer. `tokens` is the length of
+    the sequence; it is needed where the masks leave it open and their last block is short. With a
+    `topology`, a byte counts by the link that it crosses.
+
+    The result depends on the arguments alone, so every rank may compute it for itself.
+    """
+    if masks is None or isinstance(masks, BlockMask):
+        masks = [masks]
+    listed = _arguments.entries("masks", masks, "a BlockMask, or a list of them")
+    cores = [
+        None if mask is None else _arguments.instance(f"masks[{index}]", mask, BlockMask)._core
+        for index, mask in enumerate(listed)
+    ]
+    return Placement(
+        _core.place(
+            cores,
+            _arguments.integer("ranks", ranks),
+            None if tokens is None else _arguments.integer("tokens", tokens),
+            None if topology is None else _arguments.instance("topology", topology, Topology)._core,
+        )
+    )
+
+
+def _path(path: object) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        _arguments.refuse("path", path, "the path of a file")
+    return os.fsencode(path)

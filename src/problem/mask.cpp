@@ -17,11 +17,14 @@ Pattern Pattern::dense(std::int64_t tokens) {
 }
 
 void Pattern::append(TokenRange queries, TokenSet keys) {
-  if (!bands_.empty() && keys_.back() == keys) {
-    bands_.back().end = queries.end;
+  if (rows_.use_count() > 1) {
+    rows_ = std::make_shared<Rows>(*rows_);
+  }
+  if (!rows_->bands.empty() && rows_->keys.back() == keys) {
+    rows_->bands.back().end = queries.end;
   } else if (!queries.empty()) {
-    bands_.push_back(queries);
-    keys_.push_back(std::move(keys));
+    rows_->bands.push_back(queries);
+    rows_->keys.push_back(std::move(keys));
   }
 }
 
@@ -30,7 +33,7 @@ TokenSet Pattern::keys_of(const TokenSet& queries) const {
   std::ptrdiff_t previous = -1;
   for_each_overlap(queries.ranges(), bands(), [&](TokenRange, std::ptrdiff_t band) {
     if (band != previous) {
-      all = all.united(keys_[band]);
+      all = all.united(keys(band));
     }
     previous = band;
   });
@@ -40,7 +43,7 @@ TokenSet Pattern::keys_of(const TokenSet& queries) const {
 std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) const {
   std::int64_t pairs = 0;
   for_each_overlap(queries.ranges(), bands(), [&](TokenRange rows, std::ptrdiff_t band) {
-    const TokenSet& keys = keys_[band];
+    const TokenSet& keys = rows_->keys[band];
     const std::int64_t excess = keys.empty() ? 0 : keys.ranges().back().end - tokens;
     pairs += rows.size() * (keys.size() - std::max<std::int64_t>(excess, 0));
   });
@@ -49,8 +52,8 @@ std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) con
 
 std::uint64_t Pattern::hash() const {
   Hash hash;
-  hash.add(bands_);
-  for (const TokenSet& keys : keys_) {
+  hash.add(rows_->bands);
+  for (const TokenSet& keys : rows_->keys) {
     hash.add(keys.ranges());
   }
   return hash.value();
@@ -62,6 +65,13 @@ BlockAxis BlockAxis::uniform(std::int64_t blocks, std::int64_t block_size) {
     axis.edges.push_back(edge * block_size);
   }
   return axis;
+}
+
+std::optional<std::int64_t> MaskData::exact_tokens() const {
+  if (query.block_size == 0) {
+    return query.edges.back();
+  }
+  return token_order ? std::optional(std::ssize(*token_order)) : std::nullopt;
 }
 
 void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
@@ -76,6 +86,10 @@ void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
 }
 
 void MaskData::check_fits(std::int64_t tokens) const {
+  if (token_order && query.block_size != 0 && std::ssize(*token_order) != tokens) {
+    fail("mask has a token_order of {} tokens; expected the {} of the whole sequence, without text",
+         token_order->size(), tokens);
+  }
   if (query.block_size == 0) {
     if (tokens != query.edges.back()) {
       fail("mask is for {} tokens; expected the {} of the whole sequence, without text",
@@ -97,7 +111,10 @@ void MaskData::check_fits(std::int64_t tokens) const {
 BlockMask finish_mask(MaskData data) {
   Hash hash;
   hash.add(data.batch).add(data.heads).add(data.query.edges).add(data.key.edges);
-  hash.add(data.query.block_size).add(data.token_order);
+  hash.add(data.query.block_size);
+  if (data.token_order) {
+    hash.add(*data.token_order);
+  }
   std::vector<std::uint64_t> hashes(data.patterns.size());
   std::ranges::transform(data.patterns, hashes.begin(), &Pattern::hash);
   std::vector<Pattern> distinct;
@@ -164,6 +181,8 @@ double BlockMask::density() const {
   return kept / static_cast<double>(queries * keys) / static_cast<double>(data_->pattern_of.size());
 }
 
-std::span<const std::int32_t> BlockMask::token_order() const { return data_->token_order; }
+std::span<const std::int32_t> BlockMask::token_order() const {
+  return data_->token_order ? *data_->token_order : std::span<const std::int32_t>();
+}
 
 }  // namespace seqweave

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,7 +12,7 @@
 namespace seqweave {
 
 /// One head's mask, as bands: runs of consecutive queries that attend to the same keys. The bands
-/// cover the sequence; the last ranges may reach past its end.
+/// cover the sequence; the last ranges may reach past its end. Copies share their storage.
 class Pattern {
  public:
   /// Everything attends to everything.
@@ -19,8 +21,8 @@ class Pattern {
   /// Adds the queries that follow those added so far.
   void append(TokenRange queries, TokenSet keys);
 
-  std::span<const TokenRange> bands() const { return bands_; }
-  const TokenSet& keys(std::size_t band) const { return keys_[band]; }
+  std::span<const TokenRange> bands() const { return rows_->bands; }
+  const TokenSet& keys(std::size_t band) const { return rows_->keys[band]; }
 
   /// The keys that any of `queries` attends to.
   TokenSet keys_of(const TokenSet& queries) const;
@@ -30,8 +32,12 @@ class Pattern {
   std::uint64_t hash() const;
 
  private:
-  std::vector<TokenRange> bands_;
-  std::vector<TokenSet> keys_;
+  struct Rows {
+    std::vector<TokenRange> bands;
+    std::vector<TokenSet> keys;
+  };
+
+  std::shared_ptr<Rows> rows_ = std::make_shared<Rows>();
 };
 
 /// Where the blocks of one side of a mask begin, and where the last one ends.
@@ -52,8 +58,12 @@ struct MaskData {
   BlockAxis key;
   std::vector<Pattern> patterns;         ///< Distinct.
   std::vector<std::int32_t> pattern_of;  ///< By batch * heads + head.
-  std::vector<std::int32_t> token_order;
+  /// Null for the model's order. Shared, because a model has thousands of masks with one order.
+  std::shared_ptr<const std::vector<std::int32_t>> token_order;
   std::uint64_t hash = 0;
+
+  /// The length of the sequence, if the mask fits only one.
+  std::optional<std::int64_t> exact_tokens() const;
 
   /// Throws unless the mask is for tensors of this shape.
   void check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads, std::int64_t tokens) const;

@@ -24,7 +24,7 @@ Placement Placement::contiguous(std::int64_t tokens, int ranks,
   PlacementData data;
   if (mask) {
     mask->data().check_fits(tokens);
-    data.tokens = mask->data().token_order;
+    data.tokens.assign(mask->token_order().begin(), mask->token_order().end());
   }
   if (data.tokens.empty()) {
     data.tokens.resize(tokens);

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <mutex>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -11,6 +12,16 @@ namespace seqweave::masks {
 namespace {
 
 constexpr std::int64_t kMaxTiles = std::int64_t{1} << 17;
+constexpr std::size_t kMostRememberedWindows = 64;
+
+/// What the masks on one grid share.
+struct Tiling {
+  Extent grid{};
+  Extent tile{};
+  BlockAxis blocks;
+  std::shared_ptr<const std::vector<std::int32_t>> token_order;
+  std::map<Extent, Pattern> patterns;  ///< By window.
+};
 
 /// Calls `visit` on each point of the box [low, high) in raster order.
 template <class Visit>
@@ -70,6 +81,24 @@ Pattern window_pattern(const Extent& window, const Extent& tiles, const BlockAxi
   return pattern;
 }
 
+Tiling make_tiling(const Extent& grid, const Extent& tile, const Extent& tiles) {
+  BlockAxis blocks{.edges = {0}};
+  std::vector<std::int32_t> order;
+  for_each_point({}, tiles, [&](const Extent& index) {
+    Extent low{};
+    Extent high{};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      low[axis] = index[axis] * tile[axis];
+      high[axis] = std::min(low[axis] + tile[axis], grid[axis]);
+    }
+    for_each_point(low, high, [&](const Extent& token) {
+      order.push_back(static_cast<std::int32_t>(raster_index(token, grid)));
+    });
+    blocks.edges.push_back(std::ssize(order));
+  });
+  return {grid, tile, blocks, std::make_shared<const std::vector<std::int32_t>>(std::move(order))};
+}
+
 }  // namespace
 
 BlockMask sliding_tile(const Extent& grid, const Extent& tile, const std::vector<Extent>& windows) {
@@ -85,28 +114,32 @@ BlockMask sliding_tile(const Extent& grid, const Extent& tile, const std::vector
          fmt::join(tile, ", "), tiles[0] * tiles[1] * tiles[2], kMaxTiles);
   }
 
-  MaskData data{.heads = std::ssize(windows)};
-  data.query.edges.push_back(0);
-  for_each_point({}, tiles, [&](const Extent& index) {
-    Extent low{};
-    Extent high{};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      low[axis] = index[axis] * tile[axis];
-      high[axis] = std::min(low[axis] + tile[axis], grid[axis]);
-    }
-    for_each_point(low, high, [&](const Extent& token) {
-      data.token_order.push_back(static_cast<std::int32_t>(raster_index(token, grid)));
-    });
-    data.query.edges.push_back(std::ssize(data.token_order));
-  });
-  data.key = data.query;
-
-  std::map<Extent, std::int32_t> known;
   for (std::size_t head = 0; head < windows.size(); ++head) {
     check_window(head, windows[head], tiles);
-    const auto [entry, added] = known.emplace(windows[head], data.patterns.size());
+  }
+
+  // A model has a mask for each step and layer, all on one grid and with a few windows among them.
+  static std::mutex mutex;
+  static Tiling tiling;
+  const std::scoped_lock lock(mutex);
+  if (tiling.grid != grid || tiling.tile != tile) {
+    tiling = make_tiling(grid, tile, tiles);
+  }
+  if (tiling.patterns.size() > kMostRememberedWindows) {
+    tiling.patterns.clear();
+  }
+  MaskData data{.heads = std::ssize(windows),
+                .query = tiling.blocks,
+                .key = tiling.blocks,
+                .token_order = tiling.token_order};
+  std::map<Extent, std::int32_t> known;
+  for (const Extent& window : windows) {
+    if (!tiling.patterns.contains(window)) {
+      tiling.patterns.emplace(window, window_pattern(window, tiles, tiling.blocks));
+    }
+    const auto [entry, added] = known.emplace(window, data.patterns.size());
     if (added) {
-      data.patterns.push_back(window_pattern(windows[head], tiles, data.query));
+      data.patterns.push_back(tiling.patterns.at(window));
     }
     data.pattern_of.push_back(entry->second);
   }

@@ -7,7 +7,7 @@
 
 #include "base/fail.hpp"
 
-namespace seqweave::cli {
+namespace seqweave {
 
 /// Parses a JSON object. Refuses deep nesting, and a key that the object has twice. `source` names
 /// the text in errors.
@@ -37,4 +37,4 @@ inline nlohmann::json parse_json_object(std::string_view text, std::string_view 
   return parsed;
 }
 
-}  // namespace seqweave::cli
+}  // namespace seqweave

@@ -8,15 +8,15 @@
 
 #include "base/fail.hpp"
 
-namespace seqweave::cli {
+namespace seqweave {
 
 struct InputFile {
-  std::string source;  ///< The flag and the path, for errors.
+  std::string source;  ///< The argument and the path, for errors.
   std::ifstream stream;
   std::uint64_t bytes = 0;
 
-  InputFile(std::string_view flag, const std::string& path)
-      : source(fmt::format("{} '{}'", flag, path)) {
+  InputFile(std::string_view argument, const std::string& path)
+      : source(fmt::format("{} '{}'", argument, path)) {
     std::error_code error;
     bytes = std::filesystem::file_size(path, error);
     if (!error) {
@@ -35,4 +35,4 @@ struct InputFile {
   }
 };
 
-}  // namespace seqweave::cli
+}  // namespace seqweave

@@ -75,7 +75,7 @@ void add_engine_flags(CLI::App& command, RunOptions& options) {
       .add_option("--ranks", options.ranks,
                   "One for each GPU, or 2 on the CPU, by default; more ranks divide the GPUs")
       ->check(CLI::Range(1, kMaxRanks));
-  group.add_option("--strategy", options.strategy, "auto, ring, ulysses or demand");
+  group.add_option("--strategy", options.strategy, "auto, ring, ulysses, demand or hybrid");
   group.add_option("--transport", options.transport, "auto, shm, ipc or staged");
   group.add_option("--kernel", options.kernel, "auto, sm90, sm80 or cpu");
   group.add_option("--timeout", options.timeout_seconds, "Seconds that a rank waits for another");

@@ -41,6 +41,20 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+void bind_dynamic_masks(nb::module_& module) {
+  nb::class_<BlockGrid>(module, "BlockGrid")
+      .def(
+          "__init__",
+          [](BlockGrid* self, std::int64_t query, std::int64_t key,
+             const std::optional<Array>& order) {
+            new (self) BlockGrid(query, key, to_token_order(order));
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<Predictor>(module, "Predictor").def_prop_ro("grid", &Predictor::grid);
+  module.def("top_k", &Predictor::top_k);
+  module.def("top_p", &Predictor::top_p);
+}
+
 void bind_attention(nb::module_& module) {
   nb::class_<Operands>(module, "Operands")
       .def(
@@ -57,11 +71,16 @@ void bind_attention(nb::module_& module) {
           "__init__",
           [](GroupAttentionOptions* self, const std::optional<BlockMask>& mask,
              std::optional<double> scale, std::uintptr_t stream,
-             const std::optional<Placement>& placement, const std::string& strategy) {
+             const std::optional<Placement>& placement, const std::string& strategy, bool overlap) {
             new (self) GroupAttentionOptions{
-                {mask, scale, std::bit_cast<void*>(stream)}, placement, strategy};
+                {mask, scale, std::bit_cast<void*>(stream)}, placement, strategy, overlap};
           },
-          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
+          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("set_predictor", [](GroupAttentionOptions& self,
+                               const Predictor& predictor) { self.dynamic_mask = predictor; })
+      .def("set_rows", [](GroupAttentionOptions& self, const Array& keep, const BlockGrid& grid) {
+        self.dynamic_mask = MaskRows{to_tensor(keep), grid};
+      });
   module.def(
       "attention",
       [](const Operands& operands, const GroupAttentionOptions& options,
@@ -83,6 +102,18 @@ void bind_group(nb::module_& module) {
   nb::class_<Group>(module, "Group")
       .def("attention", &Group::attention, WithoutGil())
       .def("joint_attention", &Group::joint_attention, WithoutGil())
+      .def(
+          "predict",
+          [](Group& self, const Array& query, const Array& key, const std::optional<Array>& valid,
+             const GroupAttentionOptions& options, const nb::callable& allocate) {
+            const nb::gil_scoped_release no_gil;
+            self.predict(to_tensor(query), to_tensor(key), to_tensor(valid), options,
+                         [&](const std::array<std::int64_t, 4>& shape) {
+                           const nb::gil_scoped_acquire gil;
+                           return to_tensor(nb::cast<Array>(allocate(shape)));
+                         });
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("stats", &Group::stats, WithoutGil())
       .def("release_memory", &Group::release_memory, WithoutGil())
       .def("abort", &Group::abort, WithoutGil())
@@ -124,6 +155,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(seqweave::translate);
   seqweave::bind_problem(module);
+  seqweave::bind_dynamic_masks(module);
   seqweave::bind_attention(module);
   seqweave::bind_group(module);
 }

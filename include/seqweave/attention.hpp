@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "seqweave/dynamic_mask.hpp"
 #include "seqweave/error.hpp"
 #include "seqweave/mask.hpp"
 #include "seqweave/tensor.hpp"
@@ -22,8 +23,9 @@ struct Operands {
 
 struct AttentionOptions {
   std::optional<BlockMask> mask;
-  std::optional<double> scale;  ///< 1 / sqrt(head_dim) by default.
-  void* stream = nullptr;       ///< The cudaStream_t in whose order a GPU call runs.
+  std::optional<double> scale;              ///< 1 / sqrt(head_dim) by default.
+  void* stream = nullptr;                   ///< The cudaStream_t in whose order a GPU call runs.
+  std::optional<DynamicMask> dynamic_mask;  ///< Instead of `mask`.
 };
 
 /// Self-attention on one device. On a GPU it only enqueues, and calls on one GPU run one after

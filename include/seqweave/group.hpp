@@ -26,8 +26,12 @@ struct GroupOptions {
 struct GroupAttentionOptions : AttentionOptions {
   /// Without one, the ranks hold consecutive runs of tokens in rank order, of any sizes.
   std::optional<Placement> placement;
-  std::string strategy = "auto";  ///< Or "ring", "ulysses", "demand".
+  std::string strategy = "auto";  ///< Or "ring", "ulysses", "demand", "hybrid".
+  bool overlap = true;  ///< Turn off to measure what overlapping transfers and kernels gains.
 };
+
+/// Given [batch, rows, heads, key blocks].
+using RowAllocator = std::function<Tensor(const std::array<std::int64_t, 4>& shape)>;
 
 /// About one rank's part in a call.
 struct Stats {
@@ -38,7 +42,7 @@ struct Stats {
   std::int64_t bytes_received = 0;
   std::int64_t workspace_bytes = 0;  ///< The arena on the rank's device.
   std::int64_t staging_bytes = 0;    ///< Pinned host memory.
-  std::int64_t flops = 0;            ///< Over the query-key pairs that the mask keeps.
+  std::int64_t flops = 0;            ///< Over the query-key pairs that a static mask keeps.
 };
 
 /// One rank of a group on one host. A collective method must be called by every rank, in the same
@@ -58,7 +62,8 @@ class Group {
   ~Group();
 
   /// Collective. Gives this rank's tokens the rows that one device would compute. On a GPU it
-  /// returns once every rank has enqueued its work.
+  /// returns once every rank has enqueued its work; "demand" with a dynamic mask first waits until
+  /// every rank's stream has reached the call.
   void attention(const Operands& operands, const GroupAttentionOptions& options = {});
 
   /// Collective. `text` is the same on every rank, dense both ways and outside the mask; every
@@ -66,7 +71,12 @@ class Group {
   void joint_attention(const Operands& operands, const Operands& text,
                        const GroupAttentionOptions& options = {});
 
-  /// Of the last call.
+  /// Collective, and only enqueues. Makes this rank's rows of the mask that `options.dynamic_mask`,
+  /// a Predictor, would choose inside a call. `allocate` returns the bool tensor for them.
+  MaskRows predict(const Tensor& query, const Tensor& key, const std::optional<Tensor>& valid,
+                   const GroupAttentionOptions& options, const RowAllocator& allocate);
+
+  /// Of the last call of `attention` or `joint_attention`.
   Stats stats() const;
   int rank() const;
   int size() const;

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from seqweave import _arguments, _call, _core
-from seqweave._block_mask import BlockMask
 
 
 def attention(
@@ -13,7 +12,7 @@ def attention(
     k: torch.Tensor,
     v: torch.Tensor,
     *,
-    mask: BlockMask | None = None,
+    mask: _call.Mask | None = None,
     key_valid: torch.Tensor | None = None,
     scale: float | None = None,
     return_lse: bool = False,
@@ -24,7 +23,7 @@ def attention(
     Args:
         q, k, v: [batch, tokens, heads, head_dim] with any strides; bfloat16 or float16, or float32
             on the CPU. head_dim is a multiple of 8, up to 128.
-        mask: None for dense attention.
+        mask: a BlockMask, a predictor such as `masks.TopK`, or `masks.Rows`; None for dense.
         key_valid: bool [batch, tokens]. An invalid key counts for nothing, whatever it holds.
         scale: 1 / sqrt(head_dim) by default.
         return_lse: also return the natural log-sum-exp of the scores, float32

@@ -3,11 +3,25 @@
 import torch
 
 from seqweave import _arguments, _core
-from seqweave._block_mask import core_mask
+from seqweave._block_mask import BlockMask, core_mask
+from seqweave._dynamic import Predictor, Rows
 from seqweave._placement import Placement
+
+Mask = BlockMask | Predictor | Rows
 
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+
+
+def floats(name: str, value: object) -> torch.Tensor:
+    return _arguments.tensor(name, value, _AXES, _FLOATS)
+
+
+def flags(name: str, value: object) -> object:
+    """Validity flags as an array for the core, or None."""
+    if value is None:
+        return None
+    return _arguments.to_dlpack(_arguments.tensor(name, value, _AXES[:2], (torch.bool,)))
 
 
 class Operands:
@@ -16,26 +30,18 @@ class Operands:
     def __init__(
         self, q: object, k: object, v: object, valid: object, return_lse: object, prefix: str = ""
     ) -> None:
-        inputs = [
-            _arguments.tensor(prefix + name, value, _AXES, _FLOATS)
-            for name, value in (("q", q), ("k", k), ("v", v))
-        ]
-        flags = None
-        if valid is not None:
-            name = "text_valid" if prefix else "key_valid"
-            flags = _arguments.to_dlpack(_arguments.tensor(name, valid, _AXES[:2], (torch.bool,)))
-        query = inputs[0]
+        query = floats(prefix + "q", q)
         batch, tokens, heads, _ = query.shape
         self.out = torch.empty(query.shape, dtype=query.dtype, device=query.device)
         self.lse = None
         if _arguments.instance("return_lse", return_lse, bool):
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)
         self.core = _core.Operands(
-            _arguments.to_dlpack(inputs[0]),
-            _arguments.to_dlpack(inputs[1]),
-            _arguments.to_dlpack(inputs[2]),
+            _arguments.to_dlpack(query),
+            _arguments.to_dlpack(floats(prefix + "k", k)),
+            _arguments.to_dlpack(floats(prefix + "v", v)),
             _arguments.to_dlpack(self.out),
-            flags,
+            flags("text_valid" if prefix else "key_valid", valid),
             None if self.lse is None else _arguments.to_dlpack(self.lse.transpose(1, 2)),
         )
 
@@ -49,11 +55,18 @@ def options(
     scale: object,
     placement: object = None,
     strategy: object = "auto",
+    overlap: object = True,
 ) -> _core.Options:
-    return _core.Options(
-        core_mask(mask),
+    core = _core.Options(
+        None if isinstance(mask, Predictor | Rows) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
         torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0,
         None if placement is None else _arguments.instance("placement", placement, Placement)._core,
         _arguments.instance("strategy", strategy, str),
+        _arguments.instance("overlap", overlap, bool),
     )
+    if isinstance(mask, Predictor):
+        core.set_predictor(mask._core)
+    elif isinstance(mask, Rows):
+        core.set_rows(_arguments.to_dlpack(mask.keep.transpose(1, 2)), mask._grid)
+    return core

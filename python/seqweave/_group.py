@@ -1,13 +1,15 @@
 """Attention over several ranks."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from seqweave import _arguments, _bootstrap, _call, _core
-from seqweave._block_mask import BlockMask
+from seqweave._dynamic import Predictor, Rows, predicted_rows
 from seqweave._placement import Placement
 
 DeviceLike = torch.device | str | int
@@ -27,7 +29,7 @@ class Stats:
     staging_bytes: int
     """Pinned host memory."""
     flops: int
-    """Over the query-key pairs that the mask keeps."""
+    """Over the query-key pairs that a static mask keeps; 0 with a dynamic one."""
 
 
 def _settings(transport: object, kernel: object, timeout: object) -> tuple[str, str, float]:
@@ -117,22 +119,24 @@ class Group:
         k: torch.Tensor,
         v: torch.Tensor,
         *,
-        mask: BlockMask | None = None,
+        mask: _call.Mask | None = None,
         placement: Placement | None = None,
         key_valid: torch.Tensor | None = None,
         scale: float | None = None,
         strategy: str = "auto",
         return_lse: bool = False,
+        overlap: bool = True,
     ) -> Any:
         """This rank's rows of `seqweave.attention` over the tokens of all ranks.
 
         Each rank passes its own tokens. Without a `placement` they are consecutive runs in rank
         order, of any sizes. `key_valid` is for this rank's tokens; `mask` is for all.
-        `strategy` is "auto", "ring", "ulysses" or "demand".
+        `strategy` is "auto", "ring", "ulysses", "demand" or "hybrid". `overlap=False` keeps transfers
+        and kernels apart, to measure what their overlap gains.
         """
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
-            options = _call.options(q.device, mask, scale, placement, strategy)
+            options = _call.options(q.device, mask, scale, placement, strategy, overlap)
         except BaseException as error:
             self._abort(error)
             raise
@@ -149,12 +153,13 @@ class Group:
         text_v: torch.Tensor,
         *,
         text_valid: torch.Tensor | None = None,
-        mask: BlockMask | None = None,
+        mask: _call.Mask | None = None,
         placement: Placement | None = None,
         key_valid: torch.Tensor | None = None,
         scale: float | None = None,
         strategy: str = "auto",
         return_lse: bool = False,
+        overlap: bool = True,
     ) -> Any:
         """Like `attention`, with text tokens that every rank holds and that are counted once.
 
@@ -168,7 +173,7 @@ class Group:
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
-            options = _call.options(q.device, mask, scale, placement, strategy)
+            options = _call.options(q.device, mask, scale, placement, strategy, overlap)
         except BaseException as error:
             self._abort(error)
             raise
@@ -177,8 +182,55 @@ class Group:
             return operands.out, text.out, operands.lse, text.lse
         return operands.out, text.out
 
+    def predict(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        mask: Predictor,
+        *,
+        placement: Placement | None = None,
+        key_valid: torch.Tensor | None = None,
+        scale: float | None = None,
+    ) -> Rows:
+        """Starts choosing blocks as soon as Q and K exist. Pass the result as a call's `mask`.
+
+        On a GPU it runs on a side stream, beside what the caller enqueues next, such as the V
+        projection; `q`, `k` and `key_valid` must not be changed in place meanwhile.
+        """
+        device = self.device
+        kept: list[torch.Tensor] = []
+
+        def allocate(shape: list[int]) -> object:
+            batch, rows, heads, blocks = shape
+            kept.append(torch.empty(batch, heads, rows, blocks, dtype=torch.bool, device=device))
+            return _arguments.to_dlpack(kept[0].transpose(1, 2))
+
+        side = self._side_stream if device.type == "cuda" else None
+        if side is not None:
+            side.wait_stream(torch.cuda.current_stream(device))
+        with contextlib.nullcontext() if side is None else torch.cuda.stream(side):
+            try:
+                query = _arguments.to_dlpack(_call.floats("q", q))
+                key = _arguments.to_dlpack(_call.floats("k", k))
+                valid = _call.flags("key_valid", key_valid)
+                _arguments.instance("mask", mask, Predictor)
+                options = _call.options(device, mask, scale, placement)
+            except BaseException as error:
+                self._abort(error)
+                raise
+            self._core.predict(query, key, valid, options, allocate)
+        if side is None:
+            return predicted_rows(kept[0], mask, None)
+        for tensor in (q, k) if key_valid is None else (q, k, key_valid):
+            tensor.record_stream(side)
+        return predicted_rows(kept[0], mask, side.record_event())
+
+    @functools.cached_property
+    def _side_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.device, priority=-1)
+
     def stats(self) -> Stats:
-        """Describes the last call."""
+        """Describes the last call of `attention` or `joint_attention`."""
         stats = self._core.stats()
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
 

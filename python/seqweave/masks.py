@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask
+from seqweave._dynamic import Rows, TopK, TopP
 
-__all__ = ["sliding_tile"]
+__all__ = ["Rows", "TopK", "TopP", "radial", "sliding_tile"]
 
 
 def sliding_tile(
@@ -26,5 +27,25 @@ def sliding_tile(
             _arguments.integers("grid", grid, 3),
             _arguments.integers("tile", tile, 3),
             [_arguments.integers(f"windows[{head}]", one, 3) for head, one in enumerate(listed)],
+        )
+    )
+
+
+def radial(
+    grid: Sequence[int], decay: float, *, sink: bool = False, block_size: int = 128
+) -> BlockMask:
+    """Radial attention over a (t, h, w) `grid` of tokens in raster order, the same for all heads.
+
+    Adjacent frames attend to each other fully, and others in a band that halves as their distance
+    doubles. `decay` scales the bands: the method's authors use 0.2 for Wan2.1, 0.8 for Wan2.2 and
+    0.95 for HunyuanVideo. With `sink`, as for Wan, every query attends to the whole first frame.
+    A short last block is dense both ways.
+    """
+    return BlockMask(
+        _core.radial(
+            _arguments.integers("grid", grid, 3),
+            _arguments.real("decay", decay),
+            _arguments.instance("sink", sink, bool),
+            _arguments.integer("block_size", block_size),
         )
     )

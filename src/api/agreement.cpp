@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/fail.hpp"
+#include "base/hash.hpp"
 #include "problem/placement_data.hpp"
 
 namespace seqweave {
@@ -25,7 +26,7 @@ std::string show_float(Word word) {
 }
 
 /// What must be the same on every rank. Only the last, the scale, is no part of a plan.
-constexpr std::array<Field, 11> kFields = {{{"batch", show_number},
+constexpr std::array<Field, 13> kFields = {{{"batch", show_number},
                                             {"heads", show_number},
                                             {"head_dim", show_number},
                                             {"type", show_type},
@@ -33,9 +34,26 @@ constexpr std::array<Field, 11> kFields = {{{"batch", show_number},
                                             {"text_valid", show_given},
                                             {"return_lse", show_given},
                                             {"mask", show_hash},
+                                            {"predictor", show_hash},
                                             {"placement", show_hash},
+                                            {"overlap", show_number},
                                             {"strategy", show_strategy},
                                             {"scale", show_float}}};
+
+Word mask_hash(const Arguments& arguments, const AttentionOptions& options) {
+  if (arguments.grid != nullptr) {
+    return arguments.grid->hash();
+  }
+  return options.mask ? options.mask->data().hash : 0;
+}
+
+Word predictor_hash(const Predictor* predictor) {
+  return predictor == nullptr ? 0
+                              : Hash()
+                                    .add(static_cast<Word>(predictor->rule()))
+                                    .add(std::bit_cast<Word>(predictor->share()))
+                                    .value();
+}
 
 struct Proposal {
   std::array<Word, kFields.size()> fields;
@@ -51,8 +69,9 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
       {static_cast<Word>(shape.batch), static_cast<Word>(shape.heads),
        static_cast<Word>(shape.head_dim), static_cast<Word>(shape.type),
        static_cast<Word>(shape.text_tokens), static_cast<Word>(shape.text_padded),
-       static_cast<Word>(shape.wants_lse), options.mask ? options.mask->data().hash : 0,
-       options.placement ? options.placement->data().hash : 0, static_cast<Word>(strategy),
+       static_cast<Word>(shape.wants_lse), mask_hash(arguments, options),
+       predictor_hash(arguments.predictor), options.placement ? options.placement->data().hash : 0,
+       static_cast<Word>(options.overlap), static_cast<Word>(strategy),
        std::bit_cast<std::uint32_t>(arguments.call.scale)},
       arguments.holding};
   const std::vector<Proposal> all = board.all_gather(mine, "make the call");
@@ -69,9 +88,12 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
     }
     const Holding& holding = all[rank].holding;
     agreement.holdings.push_back(holding);
-    agreement.plan_key.insert(agreement.plan_key.end(), {static_cast<Word>(holding.tokens),
-                                                         static_cast<Word>(holding.addressable),
-                                                         static_cast<Word>(holding.padded)});
+    const auto extent = holding.mask_extent.value_or(std::array<std::int64_t, 2>{});
+    agreement.plan_key.insert(
+        agreement.plan_key.end(),
+        {static_cast<Word>(holding.tokens), static_cast<Word>(holding.addressable),
+         static_cast<Word>(holding.padded), static_cast<Word>(extent[0]),
+         static_cast<Word>(extent[1])});
   }
   return agreement;
 }

@@ -106,6 +106,23 @@ class Checker {
 
 }  // namespace
 
+void Arguments::add_mask_rows(Tensor keep, Device device) {
+  if (keep.type != ElementType::Bool || keep.device != device) {
+    fail("mask has {} rows on {}; expected bool rows on q's device, {}", to_string(keep.type),
+         to_string(keep.device), to_string(device));
+  }
+  if ((keep.batch() != 1 && keep.batch() != shape.batch) ||
+      (keep.heads() != 1 && keep.heads() != shape.heads)) {
+    fail("mask has rows for batch {} and {} heads; expected 1 or the tensors' {} and {}",
+         keep.batch(), keep.heads(), shape.batch, shape.heads);
+  }
+  keep.strides[0] *= keep.batch() == 1 ? 0 : 1;
+  keep.strides[2] *= keep.heads() == 1 ? 0 : 1;
+  keep.shape = {shape.batch, keep.tokens(), shape.heads, keep.channels()};
+  holding.mask_extent = {keep.tokens(), keep.channels()};
+  call[Space::MaskRows] = keep;
+}
+
 Arguments check_arguments(const Operands& operands, const Operands* text,
                           const AttentionOptions& options, Device device) {
   const Tensor& query = operands.query;
@@ -125,6 +142,18 @@ Arguments check_arguments(const Operands& operands, const Operands* text,
     arguments.shape.text_padded = text->valid.has_value();
     if (text->lse.has_value() != operands.lse.has_value()) {
       fail("only one of lse and text_lse is given; expected both or neither");
+    }
+  }
+  if (options.dynamic_mask) {
+    if (options.mask) {
+      fail("mask and dynamic_mask are both given; expected at most one");
+    }
+    arguments.predictor = std::get_if<Predictor>(&*options.dynamic_mask);
+    if (const auto* rows = std::get_if<MaskRows>(&*options.dynamic_mask)) {
+      arguments.grid = &rows->grid;
+      arguments.add_mask_rows(rows->keep, device);
+    } else {
+      arguments.grid = &arguments.predictor->grid();
     }
   }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.channels())));

@@ -11,6 +11,12 @@ struct Arguments {
   Shape shape;
   Holding holding;
   runtime::Call call;
+  // Of a dynamic mask; they point into the options.
+  const BlockGrid* grid = nullptr;
+  const Predictor* predictor = nullptr;
+
+  /// Checks the rank's rows of a dynamic mask, and adds them to the call.
+  void add_mask_rows(Tensor keep, Device device);
 };
 
 /// Throws an ArgumentError that names the argument, its value and what was expected. `text` is

@@ -65,6 +65,12 @@ void Group::joint_attention(const Operands& operands, const Operands& text,
   rank_->attend(operands, &text, options);
 }
 
+MaskRows Group::predict(const Tensor& query, const Tensor& key, const std::optional<Tensor>& valid,
+                        const GroupAttentionOptions& options, const RowAllocator& allocate) {
+  // Queries and keys stand in for the tensors that a prediction does not touch.
+  return rank_->predict({query, key, key, query, valid, std::nullopt}, options, allocate);
+}
+
 Stats Group::stats() const { return rank_->stats(); }
 int Group::rank() const { return rank_->rank(); }
 int Group::size() const { return rank_->size(); }

@@ -1,5 +1,7 @@
 #include "api/rank.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 
 #include "api/agreement.hpp"
@@ -43,8 +45,7 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, device::Share share,
     }
     context_ = device::open_context(device, share);
     active = context_->activate();
-    kernels = {kernels::make_attention_kernel(options.kernel, *context_),
-               kernels::make_row_kernels(*context_)};
+    kernels = runtime::Kernels::load(options.kernel, *context_);
   } catch (const std::exception& error) {
     runtime::decline(bootstrap, error.what());
     throw;
@@ -82,40 +83,107 @@ void Rank::report(std::string_view reason) {
   }
 }
 
+PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttentionOptions& options,
+                                const device::Queue& caller) {
+  const planner::Strategy strategy = planner::parse_strategy(options.strategy);
+  membership_->board.throw_if_failed();
+  Agreement agreement = agree(membership_->board, arguments, options, strategy);
+  agreement.plan_key.push_back(executor_->processors(caller));
+  if (PlanCache::Entry* const entry = cache_.find(agreement.plan_key)) {
+    return *entry;
+  }
+  const Problem problem(arguments.shape, agreement.holdings, options.mask, options.placement,
+                        arguments.grid);
+  const Fabric& fabric = membership_->fabric;
+  const planner::Planned planned =
+      arguments.predictor != nullptr
+          ? planner::Planned{strategy,
+                             planner::make_prediction_plan(problem, fabric, *arguments.predictor)}
+          : planner::make_plan(problem, fabric, {strategy, options.overlap});
+  if (verifies_plans() && rank_ == 0) {
+    verify::verify(problem, planned.plan);
+  }
+  return cache_.insert({std::move(agreement.plan_key), planned.strategy,
+                        executor_->compile(problem, planned.plan, caller)});
+}
+
+void Rank::run_predictor(Arguments& arguments, const GroupAttentionOptions& options,
+                         device::Queue& caller, const RowAllocator& allocate) {
+  runtime::Program& program = prepare(arguments, options, caller).program;
+  const std::array shape = {program.shape.batch, program.query_blocks, program.shape.heads,
+                            program.shape.key_blocks};
+  const Tensor keep = allocate(shape);
+  if (keep.shape != shape) {
+    fail("allocate returned shape [{}]; expected [{}]", fmt::join(keep.shape, ", "),
+         fmt::join(shape, ", "));
+  }
+  arguments.add_mask_rows(keep, device_);
+  arguments.predictor = nullptr;
+
+  // Results must be allocated before the call begins, and every rank must begin before any runs.
+  executor_->begin(caller);
+  membership_->board.barrier("begin the prediction");
+  runtime::Call call = arguments.call;
+  call[plan::Space::Output] = {};
+  executor_->run(program, call, caller);
+}
+
+Tensor Rank::own_mask_rows(const std::array<std::int64_t, 4>& shape) {
+  const std::int64_t bytes = shape[0] * shape[1] * shape[2] * shape[3];
+  if (bytes > mask_rows_bytes_) {
+    executor_->drain();
+    mask_rows_ = context_->allocate(bytes);
+    mask_rows_bytes_ = bytes;
+  }
+  return Tensor::packed(mask_rows_.get(), ElementType::Bool, device_, shape);
+}
+
 void Rank::attend(const Operands& operands, const Operands* text,
                   const GroupAttentionOptions& options) {
   collectively([&] {
-    const Arguments arguments = check_arguments(operands, text, options, device_);
-    const planner::Strategy strategy = planner::parse_strategy(options.strategy);
+    Arguments arguments = check_arguments(operands, text, options, device_);
     const auto caller = context_->borrow_queue(options.stream);
-    membership_->board.throw_if_failed();
-    executor_->begin(*caller);
-    Agreement agreement = agree(membership_->board, arguments, options, strategy);
-
-    agreement.plan_key.push_back(executor_->processors(*caller));
-    PlanCache::Entry* entry = cache_.find(agreement.plan_key);
-    if (entry == nullptr) {
-      const Problem problem(arguments.shape, agreement.holdings, options.mask, options.placement);
-      const planner::Strategy chosen = planner::resolve(strategy, problem);
-      const plan::Plan plan = planner::make_plan(problem, membership_->fabric, chosen);
-      if (verifies_plans() && rank_ == 0) {
-        verify::verify(problem, plan);
-      }
-      entry = &cache_.insert(
-          {std::move(agreement.plan_key), chosen, executor_->compile(problem, plan, *caller)});
+    stats_.reset();
+    if (arguments.predictor != nullptr) {
+      run_predictor(arguments, options, *caller,
+                    [&](const auto& shape) { return own_mask_rows(shape); });
     }
-    executor_->run(entry->program, arguments.call, *caller);
-
-    const plan::Load& load = entry->program.load;
-    stats_ = {.strategy = to_string(entry->strategy),
+    executor_->begin(*caller);
+    PlanCache::Entry& entry = prepare(arguments, options, *caller);
+    executor_->run(entry.program, arguments.call, *caller);
+    stats_ = {.strategy = to_string(entry.strategy),
               .transport = membership_->transport,
               .kernel = executor_->kernel_name(),
-              .bytes_sent = load.bytes_sent,
-              .bytes_received = load.bytes_received,
-              .workspace_bytes = executor_->footprint().arena_bytes,
+              .workspace_bytes = executor_->footprint().arena_bytes + mask_rows_bytes_,
               .staging_bytes = executor_->footprint().staging_bytes,
-              .flops = 4 * load.pairs * arguments.shape.head_dim};
+              .flops = 4 * entry.program.pairs * arguments.shape.head_dim};
+    bytes_uncounted_ = true;
   });
+}
+
+MaskRows Rank::predict(const Operands& operands, const GroupAttentionOptions& options,
+                       const RowAllocator& allocate) {
+  MaskRows rows;
+  collectively([&] {
+    Arguments arguments = check_arguments(operands, nullptr, options, device_);
+    if (arguments.predictor == nullptr) {
+      fail("mask is not a predictor; expected TopK or TopP");
+    }
+    const auto caller = context_->borrow_queue(options.stream);
+    count_bytes();
+    run_predictor(arguments, options, *caller, allocate);
+    rows = {arguments.call[plan::Space::MaskRows], *arguments.grid};
+  });
+  return rows;
+}
+
+/// Counting waits for the slowest rank's host, so it is put off until someone asks, or until the
+/// counters are about to be used again.
+void Rank::count_bytes() {
+  if (stats_ && bytes_uncounted_) {
+    std::tie(stats_->bytes_sent, stats_->bytes_received) = executor_->bytes_moved();
+  }
+  bytes_uncounted_ = false;
 }
 
 void Rank::release_memory() {
@@ -123,6 +191,8 @@ void Rank::release_memory() {
     membership_->board.throw_if_failed();
     executor_->release_workspace();
     cache_.clear();
+    mask_rows_.reset();
+    mask_rows_bytes_ = 0;
     if (stats_) {
       stats_->workspace_bytes = stats_->staging_bytes = 0;
     }
@@ -144,21 +214,25 @@ void Rank::close() {
   device::Guard active;
   try {
     active = context_->activate();
-  } catch (const DeviceError& error) {
-    // The device has failed or is being shut down; what is ours on the host is still freed.
+    count_bytes();
+  } catch (const std::exception& error) {
+    // The device or a peer has failed; what is ours is still freed.
+    stats_.reset();
     report(error.what());
   }
   executor_.reset();
+  mask_rows_.reset();
   cache_.clear();
   membership_.reset();
   context_.reset();
 }
 
-Stats Rank::stats() const {
+Stats Rank::stats() {
   const std::scoped_lock lock(mutex_);
   if (!stats_) {
-    fail<Error>("stats describes the last call, and this group has made none");
+    fail<Error>("stats describes the last attention call, and this group has completed none");
   }
+  count_bytes();
   return *stats_;
 }
 

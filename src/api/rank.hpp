@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "api/arguments.hpp"
 #include "api/plan_cache.hpp"
 #include "runtime/executor.hpp"
 #include "seqweave/group.hpp"
@@ -22,11 +23,14 @@ class Rank {
   /// Collective. `text` is null if there is none.
   void attend(const Operands& operands, const Operands* text, const GroupAttentionOptions& options);
   /// Collective.
+  MaskRows predict(const Operands& operands, const GroupAttentionOptions& options,
+                   const RowAllocator& allocate);
+  /// Collective.
   void release_memory();
   void abort(std::string_view reason);
   void close();
 
-  Stats stats() const;
+  Stats stats();
   int rank() const { return rank_; }
   int size() const { return size_; }
   Device device() const { return device_; }
@@ -36,16 +40,27 @@ class Rank {
   template <class Body>
   void collectively(const Body& body);
   void report(std::string_view reason);
+  /// Agrees on the call, and finds or makes its program: a prediction if it has a predictor.
+  PlanCache::Entry& prepare(const Arguments& arguments, const GroupAttentionOptions& options,
+                            const device::Queue& caller);
+  /// Runs the predictor of `arguments`, and replaces it with the rows that it chose.
+  void run_predictor(Arguments& arguments, const GroupAttentionOptions& options,
+                     device::Queue& caller, const RowAllocator& allocate);
+  Tensor own_mask_rows(const std::array<std::int64_t, 4>& shape);
+  void count_bytes();
 
   int rank_;
   int size_;
   Device device_;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::unique_ptr<device::Context> context_;  ///< Null once closed.
   std::optional<runtime::Membership> membership_;
   PlanCache cache_;
   std::optional<runtime::Executor> executor_;
   std::optional<Stats> stats_;
+  bool bytes_uncounted_ = false;  ///< Whether `stats_` still lacks its bytes.
+  device::Memory mask_rows_;      ///< For predictions that a call makes for itself.
+  std::int64_t mask_rows_bytes_ = 0;
 };
 
 }  // namespace seqweave

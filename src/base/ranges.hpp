@@ -23,6 +23,8 @@ struct Range {
 
 /// Logical: positions in the whole sequence, in the mask's order, with the text last.
 using TokenRange = Range<struct TokenUnit>;
+/// Logical: blocks of a mask.
+using BlockRange = Range<struct BlockUnit>;
 /// Physical: bytes of one memory.
 using ByteRange = Range<struct ByteUnit>;
 
@@ -44,6 +46,16 @@ void for_each_overlap(std::span<const Interval> first, std::span<const Interval>
       visit(left->overlap(*right), right - second.begin());
       ++(left->end <= right->end ? left : right);
     }
+  }
+}
+
+/// Calls `visit(block, part)` for the part of `tokens` in each block of that size.
+template <class Visit>
+void for_each_block(TokenRange tokens, std::int64_t block_size, const Visit& visit) {
+  for (std::int64_t block = tokens.begin / block_size; !tokens.empty(); ++block) {
+    const std::int64_t end = std::min(tokens.end, (block + 1) * block_size);
+    visit(block, TokenRange{tokens.begin, end});
+    tokens.begin = end;
   }
 }
 

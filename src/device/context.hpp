@@ -62,6 +62,7 @@ struct Properties {
   std::string name;
   std::string uuid;            ///< The same in every process, unlike the ordinal.
   int compute_capability = 0;  ///< 90 for 9.0; 0 for the CPU.
+  int numa_node = -1;          ///< The host memory nearest to a GPU; negative if unknown.
 };
 
 /// One rank's use of a device, or of a share of its processors.

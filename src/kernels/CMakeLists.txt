@@ -1,7 +1,16 @@
-seqweave_layer(kernels SOURCES attention.cpp rows.cpp cpu/rows.cpp USES seqweave_device)
+seqweave_layer(kernels
+  SOURCES attention.cpp prediction.cpp rows.cpp cpu/prediction.cpp cpu/rows.cpp
+  USES seqweave_device)
 add_subdirectory(cpu)
 if(SEQWEAVE_CUDA)
-  add_subdirectory(cuda)
+  target_sources(seqweave_kernels PRIVATE
+    cuda/prediction_launches.cpp cuda/row_launches.cpp gpu/launch.cpp gpu/schedule.cpp)
+  # The small kernels serve every card. Those not named here compile the PTX when they load it.
+  add_library(seqweave_small_kernels OBJECT cuda/choose.cu cuda/pool.cu cuda/rows.cu gpu/select.cu)
+  target_link_libraries(seqweave_small_kernels PRIVATE seqweave_device)
+  target_compile_options(seqweave_small_kernels
+    PRIVATE "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_120,compute_80]")
+  target_sources(seqweave_kernels PRIVATE $<TARGET_OBJECTS:seqweave_small_kernels>)
   add_subdirectory(sm80)
   add_subdirectory(sm90)
 else()

@@ -29,6 +29,8 @@ struct KeyRun {
   std::int32_t rows = 0;  ///< At least 1.
   /// Where the rows' flags start in `AttentionTensors::valid`, or kNone if all are valid.
   std::int32_t valid_index = kNone;
+  /// Its column in the queries' `mask_row`, or kNone if it always counts.
+  std::int32_t block = kNone;
 };
 
 /// Consecutive queries of one batch and head that all attend to the same keys.
@@ -49,6 +51,9 @@ struct QueryRun {
   /// (kNone starts one) and where to leave it (kNone finishes). They may be equal.
   std::int64_t state_in = kNone;
   std::int64_t state_out = kNone;
+  /// Where a row of a dynamic mask starts in `AttentionTensors::valid`, or kNone. Key runs whose
+  /// byte in it is 0 are left out, and not read.
+  std::int64_t mask_row = kNone;
 };
 
 /// What one launch computes. No two runs write the same row.
@@ -72,7 +77,7 @@ struct TensorSet {
 struct AttentionTensors {
   std::array<TensorSet, kTensorSets> sets;
   float* states = nullptr;              ///< Rows as base/state_row.hpp describes them.
-  const std::uint8_t* valid = nullptr;  ///< A byte a key: 0 invalid, 1 valid. Any alignment.
+  const std::uint8_t* valid = nullptr;  ///< Flags and mask rows: 0 invalid, 1 valid. Any alignment.
   float scale = 1.0F;                   ///< Positive and finite.
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/attention.hpp"
-#include "kernels/rows.hpp"
+#include "kernels/prediction.hpp"
 
 namespace seqweave::kernels {
 
@@ -11,5 +11,8 @@ std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context);
 
 std::unique_ptr<RowKernels> make_cpu_row_kernels();
 std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& context);
+
+std::unique_ptr<PredictionKernels> make_cpu_prediction_kernels();
+std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

@@ -11,7 +11,7 @@
 
 namespace seqweave::kernels {
 
-constexpr int kRowTensors = 12;
+constexpr int kRowTensors = 13;
 
 /// Consecutive rows of one batch and head of a tensor, and their packed copy in the arena.
 struct PackRun {
@@ -45,6 +45,7 @@ struct RowTensor {
 struct RowMemory {
   std::array<RowTensor, kRowTensors> tensors;
   std::byte* arena = nullptr;
+  float scale = 1.0F;  ///< Of scores.
 };
 
 class RowLaunch {

@@ -12,8 +12,8 @@ using Masks = std::span<const std::optional<BlockMask>>;
 
 std::int64_t sequence_length(Masks masks, std::optional<std::int64_t> length) {
   for (const auto& mask : masks) {
-    if (!length && mask) {
-      length = mask->data().exact_tokens();
+    if (!length && mask && mask->data().query.block_size == 0) {
+      length = mask->data().query.edges.back();
     }
   }
   for (const auto& mask : masks) {

@@ -27,7 +27,8 @@ struct MaskSet {
   /// By position: the keys that its query attends to, averaged over the entries.
   std::vector<double> work;
 
-  /// Throws unless all masks are for one sequence of a known length.
+  /// Throws unless all masks are for one sequence of `length` tokens. Without one, it is the
+  /// length that a mask fixes, or else that of whole blocks.
   MaskSet(std::span<const std::optional<BlockMask>> masks, std::optional<std::int64_t> length);
 
   /// The model-order token at a position.

@@ -16,8 +16,10 @@ void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
 
 }  // namespace
 
-Builder::Builder(const Shape& shape, int ranks)
+Builder::Builder(const Shape& shape, int ranks, bool overlap)
     : plan_{.shape = shape, .footprints = std::vector<Footprint>(ranks), .operations = {}},
+      overlap_(overlap),
+      involved_(ranks),
       granule_bytes_(std::lcm(row_bytes(shape, RowKind::Elements), 256)),
       awaited_(static_cast<std::size_t>(ranks) * kLanes) {}
 
@@ -66,10 +68,27 @@ void Builder::add(int rank, Merge merge) {
   }
 }
 
+void Builder::add(int rank, Summarise summarise) {
+  const Extent written = summarise.summaries;
+  if (written.bytes > 0) {
+    append({rank, Lane::Compute, summarise, {}}, {}, {written.address.span(written.bytes)});
+  }
+}
+
+void Builder::add(int rank, Choose choose) {
+  std::vector<ByteRange> reads;
+  for (const Extent& summaries : choose.summaries) {
+    note(reads, summaries.address, summaries.bytes);
+  }
+  const ByteRange means = choose.means.address.span(choose.means.bytes);
+  append({rank, Lane::Compute, std::move(choose), {}}, std::move(reads), {means});
+}
+
 void Builder::add(int rank, Attend attend, std::vector<ByteRange> keys_read) {
   std::vector<ByteRange> writes;
   for (const QueryRun& run : attend.queries) {
     note(keys_read, run.query, bytes(run.rows));
+    note(keys_read, run.mask_row, bytes(1, RowKind::MaskRow));
     note(keys_read, run.state_in, bytes(run.rows, RowKind::State));
     note(writes, run.state_out, bytes(run.rows, RowKind::State));
     note(writes, run.output, bytes(run.rows));
@@ -118,6 +137,20 @@ void Builder::append(Operation operation, std::vector<ByteRange> reads,
     users_.assign(range, {.writer = self, .readers = {}});
   }
 
+  const Operation& added = plan_.operations.back();
+  for (const auto& [lane, last] :
+       overlap_ ? std::map<int, std::int32_t>() : involved_[added.rank]) {
+    if ((added.lane == Lane::Compute) != (plan_.operations[last].lane == Lane::Compute)) {
+      depend_on(last);
+    }
+  }
+  involved_[added.rank][own_lane] = self;
+  if (const auto* copy = std::get_if<Copy>(&added.action)) {
+    for (const CopyRun& run : copy->runs) {
+      involved_[run.to.rank()][own_lane] = self;
+    }
+  }
+
   for (const auto& [lane, earlier] : latest) {
     await(own_lane, earlier, plan_.operations.back().after);
   }
@@ -132,20 +165,13 @@ void Builder::await(int lane, std::int32_t earlier, std::vector<std::int32_t>& w
 }
 
 Plan Builder::finish() && {
-  std::vector<std::map<int, std::int32_t>> last_by_lane(plan_.ranks());
-  for (std::int32_t index = 0; index < std::ssize(plan_.operations); ++index) {
-    const Operation& operation = plan_.operations[index];
-    if (operation.lane != Lane::Compute) {
-      last_by_lane[operation.rank][lane_of(index)] = index;
-      for (const CopyRun& run : std::get<Copy>(operation.action).runs) {
-        last_by_lane[run.to.rank()][lane_of(index)] = index;
-      }
-    }
-  }
   plan_.ends.resize(plan_.ranks());
   for (int rank = 0; rank < plan_.ranks(); ++rank) {
-    for (const auto& [lane, last] : last_by_lane[rank]) {
-      await(rank * kLanes + static_cast<int>(Lane::Compute), last, plan_.ends[rank]);
+    const int compute = rank * kLanes + static_cast<int>(Lane::Compute);
+    for (const auto& [lane, last] : involved_[rank]) {
+      if (lane != compute) {
+        await(compute, last, plan_.ends[rank]);
+      }
     }
   }
   return std::move(plan_);

@@ -12,7 +12,8 @@ namespace seqweave::plan {
 /// and derives each operation's dependencies from the bytes that it reads and writes.
 class Builder {
  public:
-  Builder(const Shape& shape, int ranks);
+  /// Unless `overlap`, a rank's kernels and transfers also wait for each other, in order.
+  Builder(const Shape& shape, int ranks, bool overlap = true);
 
   const Shape& shape() const { return plan_.shape; }
   std::int64_t bytes(std::int64_t rows, RowKind kind = RowKind::Elements) const {
@@ -28,6 +29,8 @@ class Builder {
   /// An action without runs is dropped.
   void add(int rank, Lane lane, Copy copy);
   void add(int rank, Merge merge);
+  void add(int rank, Summarise summarise);
+  void add(int rank, Choose choose);
   /// `keys_read` covers the keys, values and flags: far fewer ranges than there are key runs.
   void add(int rank, Attend attend, std::vector<ByteRange> keys_read);
 
@@ -45,6 +48,9 @@ class Builder {
   int lane_of(std::int32_t operation) const;
 
   Plan plan_;
+  bool overlap_;
+  /// For each rank, the last operation of each lane that is its own or writes to its memory.
+  std::vector<std::map<int, std::int32_t>> involved_;
   std::int64_t granule_bytes_;
   std::map<Address, std::int64_t> live_bytes_;
   ByteMap<Users> users_;

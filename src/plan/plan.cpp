@@ -13,15 +13,20 @@ std::int64_t row_bytes(const Shape& shape, RowKind kind) {
       return (shape.head_dim + kStateExtraFloats) * kFloatBytes;
     case RowKind::Lse:
       return kFloatBytes;
-    case RowKind::Flag:
+    case RowKind::MaskRow:
+      return shape.key_blocks;
+    case RowKind::Byte:
       break;
   }
   return 1;
 }
 
 RowKind row_kind(Space tensor) {
+  if (tensor == Space::MaskRows) {
+    return RowKind::MaskRow;
+  }
   if (tensor == Space::Valid || tensor == Space::TextValid) {
-    return RowKind::Flag;
+    return RowKind::Byte;
   }
   return tensor == Space::Lse || tensor == Space::TextLse ? RowKind::Lse : RowKind::Elements;
 }
@@ -49,6 +54,24 @@ std::vector<Load> loads(const Plan& plan) {
     }
   }
   return result;
+}
+
+std::int64_t bytes_moved(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const Load& load : loads(plan)) {
+    bytes += load.bytes_received;
+  }
+  return bytes;
+}
+
+double imbalance(const Plan& plan) {
+  std::int64_t most = 0;
+  std::int64_t total = 0;
+  for (const Load& load : loads(plan)) {
+    most = std::max(most, load.pairs);
+    total += load.pairs;
+  }
+  return total == 0 ? 1 : static_cast<double>(most) * plan.ranks() / static_cast<double>(total);
 }
 
 }  // namespace seqweave::plan

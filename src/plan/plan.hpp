@@ -28,11 +28,12 @@ enum class Space : std::uint8_t {
   TextValid,
   TextOutput,
   TextLse,
+  MaskRows,  ///< Of a dynamic mask: [plane][query block of the rank].
 };
-constexpr int kSpaces = static_cast<int>(Space::TextLse) + 1;
+constexpr int kSpaces = static_cast<int>(Space::MaskRows) + 1;
 
 constexpr bool is_tensor(Space space) { return space >= Space::Query; }
-constexpr bool is_text(Space space) { return space >= Space::TextQuery; }
+constexpr bool is_text(Space space) { return space >= Space::TextQuery && space <= Space::TextLse; }
 
 /// The text's counterpart of a tensor, if `text`.
 constexpr Space text_if(bool text, Space space) {
@@ -73,17 +74,36 @@ class Address {
   std::int64_t bits_ = 0;
 };
 
-/// What a row holds for one token.
-enum class RowKind : std::uint8_t { Elements, State, Lse, Flag };
+/// What a row holds.
+enum class RowKind : std::uint8_t {
+  Elements,
+  State,
+  Lse,
+  Byte,     ///< A validity flag, or a byte of summaries.
+  MaskRow,  ///< For a block of queries, not a token: a flag for each block of keys.
+};
 
 std::int64_t row_bytes(const Shape& shape, RowKind kind);
 RowKind row_kind(Space tensor);
+
+/// Marks keys or values that travel only where the receiver's rows of a dynamic mask name them.
+struct Gate {
+  int plane = -1;  ///< Negative for rows that always travel.
+  std::int64_t first_token = 0;
+
+  explicit operator bool() const { return plane >= 0; }
+  Gate operator+(std::int64_t rows) const {
+    return *this ? Gate{plane, first_token + rows} : Gate{};
+  }
+  bool operator==(const Gate&) const = default;
+};
 
 struct CopyRun {
   Address from;
   Address to;
   std::int64_t rows = 0;
   RowKind kind = RowKind::Elements;
+  Gate gate;
 };
 
 /// On the compute lane, packs the caller's tensors into the arena or unpacks the arena into them.
@@ -96,7 +116,9 @@ struct KeyRun {
   Address key;
   Address value;
   Address valid;  ///< In the arena; none if every key is valid.
-  std::int64_t rows = 0;
+  std::int32_t rows = 0;
+  std::int32_t block =
+      -1;  ///< Its column in a row of a dynamic mask; negative if it always counts.
 };
 
 /// Consecutive queries of one plane, with the same keys. Exactly one of `state_out` and `output`
@@ -111,6 +133,7 @@ struct QueryRun {
   Address state_out;
   Address output;
   Address lse;
+  Address mask_row;  ///< In the arena: which of the keys count, if the mask is dynamic.
 
   bool operator==(const QueryRun&) const = default;
 };
@@ -133,6 +156,24 @@ struct Merge {
   std::vector<MergeRun> runs;
 };
 
+struct Extent {
+  Address address;
+  std::int64_t bytes = 0;
+};
+
+/// Pools the rank's queries and keys into its summaries, laid out as summaries.hpp says.
+struct Summarise {
+  Extent summaries;
+};
+
+/// Fills the rank's rows of a dynamic mask.
+struct Choose {
+  Predictor::Rule rule = Predictor::Rule::TopK;
+  double share = 0;
+  std::vector<Extent> summaries;  ///< By owner: all of the rank's own, and what the others share.
+  Extent means;                   ///< Scratch memory.
+};
+
 /// The queues of a rank. Each runs its operations in the plan's order.
 enum class Lane : std::uint8_t { Compute, Send, Receive };
 constexpr int kLanes = 3;
@@ -140,7 +181,7 @@ constexpr int kLanes = 3;
 struct Operation {
   int rank = 0;
   Lane lane = Lane::Compute;
-  std::variant<Copy, Attend, Merge> action;
+  std::variant<Copy, Attend, Merge, Summarise, Choose> action;
   std::vector<std::int32_t> after;  ///< Earlier operations, of any rank, that must finish first.
 };
 
@@ -157,11 +198,15 @@ struct Plan {
   /// By rank: what its compute lane waits for last. After that nothing of this call touches the
   /// rank's arena, and the rank touches nobody's memory.
   std::vector<std::vector<std::int32_t>> ends;
+  bool predicts = false;  ///< Whether it makes a dynamic mask instead of attending.
+  /// If copies have gates, each rank's staging memory begins with this many bytes that open them:
+  /// a flag for each plane and block of keys, which the rank sets at the start of the call.
+  std::int64_t needs_bytes = 0;
 
   int ranks() const { return static_cast<int>(footprints.size()); }
 };
 
-/// What a plan asks of one rank.
+/// What a plan asks of one rank; with a dynamic mask, the most that it can ask.
 struct Load {
   std::int64_t bytes_sent = 0;  ///< A staged row counts once for each rank that receives it.
   std::int64_t bytes_received = 0;
@@ -169,6 +214,10 @@ struct Load {
 };
 
 std::vector<Load> loads(const Plan& plan);
+/// Received, by all ranks.
+std::int64_t bytes_moved(const Plan& plan);
+/// The busiest rank's pairs over the mean.
+double imbalance(const Plan& plan);
 
 /// One line an operation and one a run.
 std::string to_text(const Plan& plan);

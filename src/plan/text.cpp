@@ -9,11 +9,14 @@ namespace seqweave::plan {
 namespace {
 
 std::string describe(const Copy& copy) {
-  constexpr std::array kKinds = {"rows", "states", "lses", "flags"};
+  constexpr std::array kKinds = {"rows", "states", "lses", "bytes", "mask rows"};
   std::string text = "copy\n";
   for (const CopyRun& run : copy.runs) {
-    text += fmt::format("    {} {} {} -> {}\n", run.rows, kKinds.at(static_cast<int>(run.kind)),
-                        to_text(run.from), to_text(run.to));
+    text += fmt::format("    {} {} {} -> {}{}\n", run.rows, kKinds.at(static_cast<int>(run.kind)),
+                        to_text(run.from), to_text(run.to),
+                        run.gate ? fmt::format(" if needed: plane {} from token {}", run.gate.plane,
+                                               run.gate.first_token)
+                                 : "");
   }
   return text;
 }
@@ -21,14 +24,14 @@ std::string describe(const Copy& copy) {
 std::string describe(const Attend& attend) {
   std::string text = "attend\n";
   for (const QueryRun& run : attend.queries) {
-    text += fmt::format("    {} queries of plane {} {} keys [{}, {}) state {} -> {} lse {}\n",
-                        run.rows, run.plane, to_text(run.query), run.keys_begin, run.keys_end,
-                        to_text(run.state_in), to_text(run.output ? run.output : run.state_out),
-                        to_text(run.lse));
+    text += fmt::format(
+        "    {} queries of plane {} {} keys [{}, {}) state {} -> {} lse {} mask {}\n", run.rows,
+        run.plane, to_text(run.query), run.keys_begin, run.keys_end, to_text(run.state_in),
+        to_text(run.output ? run.output : run.state_out), to_text(run.lse), to_text(run.mask_row));
   }
   for (const KeyRun& run : attend.keys) {
-    text += fmt::format("    {} keys {} values {} valid {}\n", run.rows, to_text(run.key),
-                        to_text(run.value), to_text(run.valid));
+    text += fmt::format("    {} keys {} values {} valid {} block {}\n", run.rows, to_text(run.key),
+                        to_text(run.value), to_text(run.valid), run.block);
   }
   return text;
 }
@@ -42,12 +45,25 @@ std::string describe(const Merge& merge) {
   return text;
 }
 
+std::string describe(const Summarise& summarise) {
+  return fmt::format("summarise -> {}\n", to_text(summarise.summaries.address));
+}
+
+std::string describe(const Choose& choose) {
+  std::string text = fmt::format("choose top-{} {}\n",
+                                 choose.rule == Predictor::Rule::TopK ? "k" : "p", choose.share);
+  for (const Extent& summaries : choose.summaries) {
+    text += fmt::format("    {} bytes {}\n", summaries.bytes, to_text(summaries.address));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_text(Address address) {
   constexpr std::array<const char*, kSpaces> kNames = {
-      "none", "arena",  "staging", "q",      "k",          "v",        "valid",   "out",
-      "lse",  "text_q", "text_k",  "text_v", "text_valid", "text_out", "text_lse"};
+      "none", "arena",  "staging", "q",      "k",          "v",        "valid",    "out",
+      "lse",  "text_q", "text_k",  "text_v", "text_valid", "text_out", "text_lse", "mask"};
   if (!address) {
     return "none";
   }

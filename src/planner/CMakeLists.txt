@@ -1,4 +1,4 @@
 seqweave_layer(planner
-  SOURCES assignment.cpp attend_table.cpp inputs.cpp planner.cpp residency.cpp results.cpp
-          routing.cpp schedule.cpp writer.cpp
+  SOURCES assignment.cpp attend_table.cpp hybrid.cpp inputs.cpp planner.cpp prediction.cpp
+          residency.cpp results.cpp routing.cpp schedule.cpp traffic.cpp writer.cpp
   USES seqweave_plan)

@@ -3,6 +3,8 @@
 #include <map>
 #include <numeric>
 
+#include "planner/traffic.hpp"
+
 namespace seqweave::planner {
 
 PlaneTable<std::int64_t> work_by_owner(const Problem& problem) {
@@ -58,22 +60,17 @@ double estimate_cost(const Problem& problem, const Assignment& assignment) {
   const auto work = work_by_owner(problem);
   std::vector<std::int64_t> pairs(ranks);
   std::vector<std::int64_t> rows(ranks);
+  Traffic traffic(problem);
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    std::map<int, TokenSet> queries;
+    std::map<int, std::vector<int>> jobs;
     for (int owner = 0; owner < ranks; ++owner) {
       const int worker = assignment[plane][owner];
-      const TokenSet& tokens = problem.shard(owner).tokens;
-      queries[worker] = queries[worker].united(tokens);
+      jobs[worker].push_back(owner);
       pairs[worker] += work[plane][owner];
-      if (worker != owner) {
-        rows[worker] += tokens.size();
-        rows[owner] += tokens.size();
-      }
+      rows[owner] += worker == owner ? 0 : problem.shard(owner).rows;
     }
-    for (const auto& [worker, tokens] : queries) {
-      const TokenSet keys = problem.pattern(plane).keys_of(tokens).intersected(
-          TokenSet(TokenRange{0, problem.tokens()}));
-      rows[worker] += 2 * (keys.size() - keys.intersected(problem.shard(worker).tokens).size());
+    for (const auto& [worker, owners] : jobs) {
+      rows[worker] += traffic.query_rows(worker, owners) + traffic.key_rows(plane, worker, owners);
     }
   }
   const auto arithmetic = static_cast<double>(std::ranges::max(pairs));

@@ -1,6 +1,7 @@
 #include "planner/attend_table.hpp"
 
 #include <map>
+#include <utility>
 
 namespace seqweave::planner {
 namespace {
@@ -8,6 +9,9 @@ namespace {
 using plan::Address;
 using plan::RowKind;
 using plan::Space;
+
+/// A range of an operation's key runs.
+using KeyList = std::pair<std::int32_t, std::int32_t>;
 
 struct KeySource {
   const Piece* keys;
@@ -28,24 +32,33 @@ class Table {
   void add(int worker, const Task& task, Address flags) {
     const std::vector<KeySource> sources = find_sources(worker, task, flags);
     const Pattern& pattern = problem_.pattern(task.plane);
-    std::map<std::ptrdiff_t, std::pair<std::int32_t, std::int32_t>> band_keys;
+    std::map<std::ptrdiff_t, KeyList> band_keys;
     for (const int owner : task.query_owners) {
       const Piece* queries = residency_.find(worker, task.plane, Space::Query, owner);
       if (queries == nullptr) {
         continue;
       }
       if (owner == kText) {
-        add_queries(*queries, 0, queries->layout->rows(), add_keys(sources, everything_));
+        add_queries(*queries, 0, queries->layout->rows(), add_keys(sources, everything_, false),
+                    {});
         continue;
       }
       std::int64_t row = 0;
+      if (problem_.is_dynamic()) {
+        const auto [entry, added] = band_keys.try_emplace(0);
+        if (added) {
+          entry->second = add_keys(sources, everything_, true);
+        }
+        add_dynamic_queries(*queries, entry->second);
+        continue;
+      }
       for_each_overlap(queries->layout->tokens().ranges(), pattern.bands(),
                        [&](TokenRange run, std::ptrdiff_t band) {
                          const auto [entry, added] = band_keys.try_emplace(band);
                          if (added) {
-                           entry->second = add_keys(sources, pattern.keys(band));
+                           entry->second = add_keys(sources, pattern.keys(band), false);
                          }
-                         add_queries(*queries, row, run.size(), entry->second);
+                         add_queries(*queries, row, run.size(), entry->second, {});
                          row += run.size();
                        });
     }
@@ -80,32 +93,56 @@ class Table {
     return sources;
   }
 
-  /// Lists the `wanted` keys and the text among the sources, and returns where the list is.
-  std::pair<std::int32_t, std::int32_t> add_keys(const std::vector<KeySource>& sources,
-                                                 const TokenSet& wanted) {
+  /// Lists the `wanted` keys and the text among the sources, and returns where the list is. With
+  /// `by_block`, no run crosses a block of the dynamic mask.
+  KeyList add_keys(const std::vector<KeySource>& sources, const TokenSet& wanted, bool by_block) {
     std::vector<plan::KeyRun>& keys = attend_.keys;
     const std::size_t begin = keys.size();
     for (const KeySource& source : sources) {
       const int owner = source.keys->owner;
-      const TokenSet& tokens = owner == kText ? everything_ : wanted;
-      source.keys->layout->for_each_run(tokens.ranges(), [&](TokenRange run, std::int64_t row) {
+      const auto add_run = [&](TokenRange run, std::int64_t row, std::int64_t block) {
         const plan::KeyRun next = {
             source.keys->rows + builder_.bytes(row), source.values->rows + builder_.bytes(row),
             source.flags ? source.flags + residency_.shard(owner).row_of(run.begin) : Address(),
-            run.size()};
+            static_cast<std::int32_t>(run.size()), static_cast<std::int32_t>(block)};
         if (keys.size() > begin && continues(keys.back(), next)) {
           keys.back().rows += next.rows;
         } else {
           keys.push_back(next);
         }
+      };
+      const TokenSet& tokens = owner == kText ? everything_ : wanted;
+      source.keys->layout->for_each_run(tokens.ranges(), [&](TokenRange run, std::int64_t row) {
+        if (!by_block || owner == kText) {
+          add_run(run, row, -1);
+          return;
+        }
+        for_each_block(run, problem_.shape().key_block_size, [&](auto block, TokenRange part) {
+          add_run(part, row + part.begin - run.begin, block);
+        });
       });
     }
     return {begin, keys.size()};
   }
 
-  void add_queries(const Piece& piece, std::int64_t row, std::int64_t rows,
-                   std::pair<std::int32_t, std::int32_t> keys) {
+  void add_dynamic_queries(const Piece& piece, KeyList keys) {
+    std::int64_t row = 0;
+    std::int64_t mask_row = -1;
+    std::int64_t previous_block = -1;
+    for (const TokenRange run : piece.layout->tokens().ranges()) {
+      for_each_block(run, problem_.shape().query_block_size, [&](auto block, TokenRange part) {
+        mask_row += std::exchange(previous_block, block) == block ? 0 : 1;
+        add_queries(piece, row, part.size(), keys,
+                    piece.mask_rows + builder_.bytes(mask_row, RowKind::MaskRow));
+        row += part.size();
+      });
+    }
+  }
+
+  void add_queries(const Piece& piece, std::int64_t row, std::int64_t rows, KeyList keys,
+                   Address mask_row) {
     plan::QueryRun run{piece.plane, keys.first, keys.second, rows, piece.rows};
+    run.mask_row = mask_row;
     if (step_ > piece.first_step) {
       run.state_in = piece.state;
     }
@@ -144,7 +181,7 @@ class Table {
   bool continues(const plan::KeyRun& last, const plan::KeyRun& next) const {
     const std::int64_t bytes = builder_.bytes(last.rows);
     return last.key + bytes == next.key && last.value + bytes == next.value &&
-           last.valid + last.rows == next.valid;
+           last.valid + last.rows == next.valid && last.block == next.block;
   }
 
   const plan::Builder& builder_;

@@ -9,45 +9,53 @@ using plan::CopyRun;
 using plan::RowKind;
 using plan::Space;
 
-Inputs::Inputs(const Draft& draft) : draft_(draft) {
+Inputs::Inputs(const Draft& draft, bool gate_keys)
+    : draft_(draft),
+      needs_bytes_(gate_keys ? draft.problem.shape().planes() * draft.problem.shape().key_blocks
+                             : 0) {
   // The flags come first in the arena, where the kernels' 32-bit indices reach them.
   for (int rank = 0; rank < draft.problem.ranks(); ++rank) {
     flags_.push_back(draft.builder.allocate(rank, Space::Arena, draft.residency.flags()));
+    draft.builder.allocate(rank, Space::Staging, needs_bytes_);
   }
 }
 
 void Inputs::fetch(int step) {
   const int ranks = draft_.problem.ranks();
-  Traffic traffic{std::vector<plan::Copy>(ranks), {}};
+  Wave wave{std::vector<plan::Copy>(ranks), {}};
   if (step == 0) {
-    share_flags(traffic);
+    share_flags(wave);
+    pack_mask_rows(wave);
   }
   std::vector<std::vector<const Piece*>> wanted_from(ranks);
   for (int worker = 0; worker < ranks; ++worker) {
     place(step, worker);
-    for (const Piece* piece : draft_.residency.arriving(step, worker)) {
+    for (Piece* piece : draft_.residency.arriving(step, worker)) {
+      if (draft_.problem.is_dynamic() && piece->tensor == Space::Query && piece->owner != kText) {
+        fetch_mask_rows(worker, *piece, wave);
+      }
       if (piece->rows.space() != Space::Arena) {
         continue;
       }
       if (piece->owner == worker || piece->owner == kText) {
         gather(draft_.residency.shard(piece->owner),
                draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
-               piece->rows, traffic.packs[worker].runs);
+               piece->rows, wave.packs[worker].runs);
       } else if (piece->relay) {
         const Piece* held =
             draft_.residency.find(*piece->relay, piece->plane, piece->tensor, piece->owner);
-        gather(*held->layout, held->rows, *piece->layout, piece->rows, traffic.transfers);
+        gather(*held->layout, held->rows, *piece->layout, piece->rows, wave.transfers);
       } else {
         wanted_from[piece->owner].push_back(piece);
       }
     }
   }
   for (int owner = 0; owner < ranks; ++owner) {
-    send_from_owner(step, owner, wanted_from[owner], traffic);
-    draft_.builder.add(owner, plan::Lane::Compute, std::move(traffic.packs[owner]));
+    send_from_owner(step, owner, wanted_from[owner], wave);
+    draft_.builder.add(owner, plan::Lane::Compute, std::move(wave.packs[owner]));
   }
   for (const Address staging :
-       add_transfers(draft_.builder, draft_.fabric, std::move(traffic.transfers))) {
+       add_transfers(draft_.builder, draft_.fabric, std::move(wave.transfers))) {
     buffers_by_last_step_[step].push_back(staging);
   }
 }
@@ -58,7 +66,7 @@ void Inputs::release(int step) {
   }
 }
 
-void Inputs::share_flags(Traffic& traffic) const {
+void Inputs::share_flags(Wave& wave) const {
   const int ranks = draft_.problem.ranks();
   for (int owner = kText; owner < ranks; ++owner) {
     const auto index = draft_.residency.flags_index(owner);
@@ -66,12 +74,36 @@ void Inputs::share_flags(Traffic& traffic) const {
     for (int rank = 0; index && count > 0 && rank < ranks; ++rank) {
       const Address to = flags_[rank] + *index;
       if (owner == rank || owner == kText) {
-        traffic.packs[rank].runs.push_back(
-            {draft_.caller(rank, owner, Space::Valid, 0), to, count, RowKind::Flag});
+        wave.packs[rank].runs.push_back(
+            {draft_.caller(rank, owner, Space::Valid, 0), to, count, RowKind::Byte});
       } else {
-        traffic.transfers.push_back({flags_[owner] + *index, to, count, RowKind::Flag});
+        wave.transfers.push_back({flags_[owner] + *index, to, count, RowKind::Byte});
       }
     }
+  }
+}
+
+void Inputs::pack_mask_rows(Wave& wave) {
+  for (int rank = 0; rank < draft_.problem.ranks(); ++rank) {
+    const std::int64_t rows =
+        draft_.problem.shape().planes() * draft_.problem.shard(rank).query_blocks.size();
+    mask_rows_.push_back(
+        draft_.builder.allocate(rank, Space::Arena, draft_.builder.bytes(rows, RowKind::MaskRow)));
+    append_run(wave.packs[rank].runs,
+               {{rank, Space::MaskRows, 0}, mask_rows_[rank], rows, RowKind::MaskRow},
+               draft_.builder.shape());
+  }
+}
+
+void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
+  const std::int64_t rows = draft_.problem.shard(queries.owner).query_blocks.size();
+  const std::int64_t bytes = draft_.builder.bytes(rows, RowKind::MaskRow);
+  const Address packed = mask_rows_[queries.owner] + queries.plane * bytes;
+  queries.mask_rows = packed;
+  if (queries.owner != worker) {
+    queries.mask_rows = draft_.builder.allocate(worker, Space::Arena, bytes);
+    buffers_by_last_step_[queries.last_step].push_back(queries.mask_rows);
+    wave.transfers.push_back({packed, queries.mask_rows, rows, RowKind::MaskRow});
   }
 }
 
@@ -98,7 +130,7 @@ void Inputs::place(int step, int worker) {
 }
 
 void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
-                             Traffic& traffic) {
+                             Wave& wave) {
   // Rows that several workers want are packed once.
   std::map<std::pair<int, Space>, std::vector<const Piece*>> by_tensor;
   for (const Piece* piece : wanted) {
@@ -118,9 +150,10 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
   auto layout = layouts.begin();
   for (const auto& [which, pieces] : by_tensor) {
     gather(draft_.residency.shard(owner), draft_.caller(owner, owner, which.second, which.first),
-           *layout, outbox, traffic.packs[owner].runs);
+           *layout, outbox, wave.packs[owner].runs);
     for (const Piece* piece : pieces) {
-      gather(*layout, outbox, *piece->layout, piece->rows, traffic.transfers);
+      gather(*layout, outbox, *piece->layout, piece->rows, wave.transfers,
+             needs_bytes_ > 0 ? piece->plane : -1);
     }
     outbox = outbox + draft_.builder.bytes(layout->rows());
     ++layout;
@@ -128,10 +161,13 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
 }
 
 void Inputs::gather(const TokenLayout& from_layout, Address from, const TokenLayout& to_layout,
-                    Address to, std::vector<CopyRun>& runs) const {
+                    Address to, std::vector<CopyRun>& runs, int gated_plane) const {
   const plan::Builder& builder = draft_.builder;
   from_layout.for_each_run(to_layout.tokens().ranges(), [&](TokenRange run, std::int64_t row) {
-    append_run(runs, {from + builder.bytes(row), to, run.size()}, builder.shape());
+    append_run(runs,
+               {from + builder.bytes(row), to, run.size(), RowKind::Elements,
+                plan::Gate{gated_plane} + run.begin},
+               builder.shape());
     to = to + builder.bytes(run.size());
   });
 }

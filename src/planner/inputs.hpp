@@ -7,10 +7,11 @@
 
 namespace seqweave::planner {
 
-/// Writes the operations that bring queries, keys, values and validity flags to their workers.
+/// Writes the operations that bring queries, keys, values, validity flags and the rows of a
+/// dynamic mask to their workers.
 class Inputs {
  public:
-  explicit Inputs(const Draft& draft);
+  Inputs(const Draft& draft, bool gate_keys);
 
   /// Packs and sends what `step` is the first to use, and gives those pieces their addresses.
   void fetch(int step);
@@ -19,24 +20,29 @@ class Inputs {
   void release(int step);
 
   plan::Address flags(int worker) const { return flags_[worker]; }
+  std::int64_t needs_bytes() const { return needs_bytes_; }
 
  private:
   /// What one call of `fetch` moves.
-  struct Traffic {
+  struct Wave {
     std::vector<plan::Copy> packs;  ///< By rank.
     std::vector<plan::CopyRun> transfers;
   };
 
-  void share_flags(Traffic& traffic) const;
+  void share_flags(Wave& wave) const;
+  void pack_mask_rows(Wave& wave);
+  void fetch_mask_rows(int worker, Piece& queries, Wave& wave);
   void place(int step, int worker);
-  void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
-                       Traffic& traffic);
-  /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all.
+  void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted, Wave& wave);
+  /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all. They are
+  /// gated if `gated_plane` is not negative.
   void gather(const TokenLayout& from_layout, plan::Address from, const TokenLayout& to_layout,
-              plan::Address to, std::vector<plan::CopyRun>& runs) const;
+              plan::Address to, std::vector<plan::CopyRun>& runs, int gated_plane = -1) const;
 
   const Draft& draft_;
+  std::int64_t needs_bytes_;
   std::vector<plan::Address> flags_;
+  std::vector<plan::Address> mask_rows_;  ///< Each rank's own, packed.
   std::map<int, std::vector<plan::Address>> buffers_by_last_step_;
 };
 

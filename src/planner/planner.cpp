@@ -5,14 +5,42 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "planner/assignment.hpp"
+#include "planner/hybrid.hpp"
 #include "planner/schedule.hpp"
 #include "planner/writer.hpp"
 
 namespace seqweave::planner {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames = {"auto", "ring", "ulysses", "demand"};
+constexpr std::array<std::string_view, 5> kNames = {"auto", "ring", "ulysses", "demand", "hybrid"};
+
+Assignment assign(Strategy strategy, const Problem& problem) {
+  if (strategy == Strategy::Hybrid) {
+    return assign_hybrid(problem);
+  }
+  return strategy == Strategy::Ulysses ? assign_whole_heads(problem) : assign_own_tokens(problem);
+}
+
+std::pair<Strategy, Assignment> choose(Strategy strategy, const Problem& problem) {
+  if (strategy != Strategy::Auto) {
+    return {strategy, assign(strategy, problem)};
+  }
+  // Ring never moves less than demand. Demand makes the host wait for a dynamic mask, which nobody
+  // should get without asking.
+  std::pair best(Strategy::Ulysses, assign(Strategy::Ulysses, problem));
+  double best_cost = estimate_cost(problem, best.second);
+  for (const Strategy candidate : {Strategy::Demand, Strategy::Hybrid}) {
+    if (candidate == Strategy::Demand && problem.is_dynamic()) {
+      continue;
+    }
+    Assignment assignment = assign(candidate, problem);
+    if (const double cost = estimate_cost(problem, assignment); cost < best_cost) {
+      best = {candidate, std::move(assignment)};
+      best_cost = cost;
+    }
+  }
+  return best;
+}
 
 }  // namespace
 
@@ -28,26 +56,15 @@ std::string to_string(Strategy strategy) {
   return std::string(kNames.at(static_cast<std::size_t>(strategy)));
 }
 
-Strategy resolve(Strategy strategy, const Problem& problem) {
-  if (strategy != Strategy::Auto) {
-    return strategy;
-  }
-  // Ring never moves less than demand, and does the same work.
-  const double by_head = estimate_cost(problem, assign_whole_heads(problem));
-  const double by_token = estimate_cost(problem, assign_own_tokens(problem));
-  return by_token < by_head ? Strategy::Demand : Strategy::Ulysses;
-}
-
-plan::Plan make_plan(const Problem& problem, const Fabric& fabric, Strategy strategy) {
-  strategy = resolve(strategy, problem);
-  if (strategy == Strategy::Ring) {
-    return write_plan(problem, fabric, schedule_ring(problem, fabric));
-  }
-  const bool demand = strategy == Strategy::Demand;
-  const Assignment assignment = demand ? assign_own_tokens(problem) : assign_whole_heads(problem);
-  Schedule schedule = schedule_direct(problem, fabric, assignment);
-  schedule.prune_by_mask = demand;
-  return write_plan(problem, fabric, schedule);
+Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
+  const auto [strategy, assignment] = choose(settings.strategy, problem);
+  Schedule schedule = strategy == Strategy::Ring
+                          ? schedule_ring(problem, fabric)
+                          : schedule_direct(problem, fabric, assignment, settings.overlap);
+  schedule.overlap = settings.overlap;
+  schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
+  schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
+  return {strategy, write_plan(problem, fabric, schedule)};
 }
 
 }  // namespace seqweave::planner

@@ -8,18 +8,30 @@
 #include "problem/fabric.hpp"
 #include "problem/problem.hpp"
 
+// Plans are pure functions of these arguments, so every rank gets the same one without talking.
+
 namespace seqweave::planner {
 
-enum class Strategy : std::uint8_t { Auto, Ring, Ulysses, Demand };
+enum class Strategy : std::uint8_t { Auto, Ring, Ulysses, Demand, Hybrid };
 
 /// Throws, listing the known names, if there is no such strategy.
 Strategy parse_strategy(std::string_view name);
 std::string to_string(Strategy strategy);
 
-/// What `auto` stands for on this problem; any other strategy stands for itself.
-Strategy resolve(Strategy strategy, const Problem& problem);
+struct Settings {
+  Strategy strategy = Strategy::Auto;
+  bool overlap = true;  ///< If not, a rank never transfers and computes at once.
+};
 
-/// A pure function of its arguments, so every rank gets the same plan without talking.
-plan::Plan make_plan(const Problem& problem, const Fabric& fabric, Strategy strategy);
+struct Planned {
+  Strategy strategy;  ///< Never `Auto`.
+  plan::Plan plan;
+};
+
+Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);
+
+/// Pools queries and keys, shares the summaries, and fills each rank's rows of a dynamic mask.
+plan::Plan make_prediction_plan(const Problem& problem, const Fabric& fabric,
+                                const Predictor& predictor);
 
 }  // namespace seqweave::planner

@@ -24,8 +24,9 @@ struct Piece {
 
   // Where things are, filled in as the plan is written. All but `rows` are for queries.
   plan::Address rows;
-  plan::Address state;   ///< Carried between steps, if there are several.
-  plan::Address result;  ///< Written by the last step: outputs, or states if `partial`.
+  plan::Address mask_rows;  ///< All of the owner's for this plane, if the mask is dynamic.
+  plan::Address state;      ///< Carried between steps, if there are several.
+  plan::Address result;     ///< Written by the last step: outputs, or states if `partial`.
   plan::Address lse;
   bool partial = false;  ///< Whether other workers attend these queries to other keys.
 };

@@ -18,6 +18,7 @@ struct Upload {
   Address from;
   std::int64_t bytes;
   plan::RowKind kind;
+  plan::Gate gate;
   std::int64_t staged_at = -1;
 };
 
@@ -40,7 +41,7 @@ void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
   for (const CopyRun& run : sorted) {
     if (outgoing.uploads.empty() ||
         run.from - outgoing.uploads.back().from >= outgoing.uploads.back().bytes) {
-      outgoing.uploads.push_back({run.from, 0, run.kind});
+      outgoing.uploads.push_back({run.from, 0, run.kind, run.gate});
     }
     Upload& upload = outgoing.uploads.back();
     upload.bytes =
@@ -67,8 +68,9 @@ void cut_into_slices(const plan::Builder& builder, CopyRun run, std::int64_t sta
     const std::int64_t slice = staged_at / slice_bytes;
     const std::int64_t rows =
         std::min(run.rows, ceil_div((slice + 1) * slice_bytes - staged_at, row_bytes));
-    visit(slice, CopyRun{run.from, run.to, rows, run.kind});
-    run = {run.from + rows * row_bytes, run.to + rows * row_bytes, run.rows - rows, run.kind};
+    visit(slice, CopyRun{run.from, run.to, rows, run.kind, run.gate});
+    run = {run.from + rows * row_bytes, run.to + rows * row_bytes, run.rows - rows, run.kind,
+           run.gate + rows};
     staged_at += rows * row_bytes;
   }
 }
@@ -99,7 +101,8 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
     const std::int64_t slice_bytes = ceil_div(outgoing.bytes, slices);
     for (const Upload* upload : outgoing.order) {
       const CopyRun up = {upload->from, staging + upload->staged_at,
-                          upload->bytes / builder.bytes(1, upload->kind), upload->kind};
+                          upload->bytes / builder.bytes(1, upload->kind), upload->kind,
+                          upload->gate};
       cut_into_slices(builder, up, upload->staged_at, slice_bytes, [&](auto slice, CopyRun part) {
         append_run(ups[slice][sender].runs, part, builder.shape());
       });
@@ -107,7 +110,7 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
     for (const CopyRun& run : outgoing.runs) {
       const Upload& upload = outgoing.upload_of(run);
       const std::int64_t staged_at = upload.staged_at + (run.from - upload.from);
-      const CopyRun down = {staging + staged_at, run.to, run.rows, run.kind};
+      const CopyRun down = {staging + staged_at, run.to, run.rows, run.kind, run.gate};
       cut_into_slices(builder, down, staged_at, slice_bytes, [&](auto slice, CopyRun part) {
         append_run(downs[slice][run.to.rank()].runs, part, builder.shape());
       });
@@ -130,7 +133,8 @@ void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& sha
   if (!runs.empty() && runs.back().kind == run.kind) {
     CopyRun& last = runs.back();
     const std::int64_t bytes = last.rows * row_bytes(shape, run.kind);
-    if (last.from + bytes == run.from && last.to + bytes == run.to) {
+    if (last.from + bytes == run.from && last.to + bytes == run.to &&
+        last.gate + last.rows == run.gate) {
       last.rows += run.rows;
       return;
     }

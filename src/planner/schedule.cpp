@@ -149,13 +149,15 @@ bool moves_queries(const Assignment& assignment, const std::vector<int>& planes)
 
 }  // namespace
 
-Schedule schedule_direct(const Problem& problem, const Fabric& fabric,
-                         const Assignment& assignment) {
+Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+                         bool overlap) {
   constexpr std::int64_t kMostRounds = 6;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  const auto rounds = deal_rounds(problem, assignment, count_rounds(problem, fabric, kMostRounds));
-  const bool cut = ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
+  const auto rounds =
+      deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, kMostRounds) : 1);
+  const bool cut =
+      overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
 
   Schedule schedule;
   for (const std::vector<int>& planes : rounds) {

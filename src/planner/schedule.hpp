@@ -30,11 +30,15 @@ using Step = std::vector<std::vector<Task>>;
 struct Schedule {
   std::vector<Step> steps;
   bool prune_by_mask = false;  ///< Whether to fetch only the keys that the mask names.
+  /// Whether keys travel only where a dynamic mask names them. Workers must keep their own queries.
+  bool gate_keys = false;
+  bool overlap = true;
 };
 
-/// Pipelines an assignment over groups of planes, fetching everything from its owner.
-Schedule schedule_direct(const Problem& problem, const Fabric& fabric,
-                         const Assignment& assignment);
+/// Pipelines an assignment over groups of planes, fetching everything from its owner. Without
+/// `overlap` there is one step.
+Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+                         bool overlap);
 
 /// Queries stay, and whole shards of keys travel from each rank to the next.
 Schedule schedule_ring(const Problem& problem, const Fabric& fabric);

@@ -10,10 +10,10 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
   // Step n + 2 is packed right after step n is attended, and so travels during step n + 1.
   constexpr int kStepsAhead = 2;
   const int steps = static_cast<int>(schedule.steps.size());
-  plan::Builder builder(problem.shape(), problem.ranks());
+  plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap);
   const Residency residency(problem, schedule);
   const Draft draft{problem, fabric, residency, builder};
-  Inputs inputs(draft);
+  Inputs inputs(draft, schedule.gate_keys);
   Results results(draft);
 
   for (int step = -kStepsAhead; step < steps || results.in_flight(); ++step) {
@@ -31,7 +31,9 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
     }
     results.advance(step);
   }
-  return std::move(builder).finish();
+  plan::Plan plan = std::move(builder).finish();
+  plan.needs_bytes = inputs.needs_bytes();
+  return plan;
 }
 
 }  // namespace seqweave::planner

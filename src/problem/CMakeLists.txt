@@ -1,3 +1,4 @@
 seqweave_layer(problem
-  SOURCES mask.cpp placement.cpp problem.cpp sliding_tile.cpp topology.cpp
+  SOURCES dynamic_mask.cpp mask.cpp mask_import.cpp mask_words.cpp placement.cpp problem.cpp
+          radial.cpp sliding_tile.cpp topology.cpp
   USES seqweave_base)

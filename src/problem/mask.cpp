@@ -67,11 +67,22 @@ BlockAxis BlockAxis::uniform(std::int64_t blocks, std::int64_t block_size) {
   return axis;
 }
 
-std::optional<std::int64_t> MaskData::exact_tokens() const {
-  if (query.block_size == 0) {
-    return query.edges.back();
+BlockAxis BlockAxis::exact(std::int64_t tokens, std::int64_t block_size) {
+  BlockAxis axis = uniform(ceil_div(tokens, block_size), block_size);
+  axis.edges.back() = tokens;
+  axis.block_size = 0;
+  return axis;
+}
+
+void check_extent(const char* name, const masks::Extent& extent) {
+  double volume = 1;
+  for (const std::int64_t side : extent) {
+    volume *= static_cast<double>(side);
   }
-  return token_order ? std::optional(std::ssize(*token_order)) : std::nullopt;
+  if (std::ranges::min(extent) < 1 || volume > static_cast<double>(kMaxTokens)) {
+    fail("{} is ({}); expected three positive sides with at most {} tokens in all", name,
+         fmt::join(extent, ", "), kMaxTokens);
+  }
 }
 
 void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
@@ -86,14 +97,10 @@ void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
 }
 
 void MaskData::check_fits(std::int64_t tokens) const {
-  if (token_order && query.block_size != 0 && std::ssize(*token_order) != tokens) {
-    fail("mask has a token_order of {} tokens; expected the {} of the whole sequence, without text",
-         token_order->size(), tokens);
-  }
   if (query.block_size == 0) {
     if (tokens != query.edges.back()) {
-      fail("mask is for {} tokens; expected the {} of the whole sequence, without text",
-           query.edges.back(), tokens);
+      fail("mask is for {} tokens; expected the {} of the whole sequence, without text{}",
+           query.edges.back(), tokens, token_order ? ", as the length of its token order" : "");
     }
     return;
   }
@@ -130,44 +137,6 @@ BlockMask finish_mask(MaskData data) {
   data.patterns = std::move(distinct);
   data.hash = hash.value();
   return BlockMask(std::make_shared<const MaskData>(std::move(data)));
-}
-
-BlockMask BlockMask::from_dense(std::span<const std::uint8_t> keep,
-                                const std::array<std::int64_t, 4>& shape,
-                                std::int64_t query_block_size, std::int64_t key_block_size) {
-  const auto within = [](std::int64_t value) { return value >= 1 && value <= kMaxTokens; };
-  if (!within(query_block_size) || !within(key_block_size)) {
-    fail("block_size is ({}, {}); expected sizes from 1 to {}", query_block_size, key_block_size,
-         kMaxTokens);
-  }
-  if (!std::ranges::all_of(shape, within) || shape[0] * shape[1] > kMaxPlanes) {
-    fail("keep has shape [{}]; expected no empty dimension and at most {} heads in all batches",
-         fmt::join(shape, ", "), kMaxPlanes);
-  }
-  const std::int64_t rows = shape[0] * shape[1] * shape[2];
-  const auto flags = static_cast<std::int64_t>(keep.size());
-  if (flags % rows != 0 || flags / rows != shape[3]) {
-    fail("keep has {} flags; expected as many as its shape [{}]", flags, fmt::join(shape, ", "));
-  }
-  MaskData data{.batch = shape[0],
-                .heads = shape[1],
-                .query = BlockAxis::uniform(shape[2], query_block_size),
-                .key = BlockAxis::uniform(shape[3], key_block_size)};
-  const std::uint8_t* flag = keep.data();
-  for (std::int32_t plane = 0; plane < shape[0] * shape[1]; ++plane) {
-    Pattern& pattern = data.patterns.emplace_back();
-    data.pattern_of.push_back(plane);
-    for (std::int64_t row = 0; row < shape[2]; ++row) {
-      TokenSet keys;
-      for (std::int64_t column = 0; column < shape[3]; ++column, ++flag) {
-        if (*flag != 0) {
-          keys.append(data.key.block(column));
-        }
-      }
-      pattern.append(data.query.block(row), std::move(keys));
-    }
-  }
-  return finish_mask(std::move(data));
 }
 
 double BlockMask::density() const {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -47,6 +46,8 @@ struct BlockAxis {
   std::int64_t block_size = 0;
 
   static BlockAxis uniform(std::int64_t blocks, std::int64_t block_size);
+  /// Blocks of one size for just this many tokens.
+  static BlockAxis exact(std::int64_t tokens, std::int64_t block_size);
   std::int64_t blocks() const { return static_cast<std::int64_t>(edges.size()) - 1; }
   TokenRange block(std::int64_t index) const { return {edges[index], edges[index + 1]}; }
 };
@@ -62,9 +63,6 @@ struct MaskData {
   std::shared_ptr<const std::vector<std::int32_t>> token_order;
   std::uint64_t hash = 0;
 
-  /// The length of the sequence, if the mask fits only one.
-  std::optional<std::int64_t> exact_tokens() const;
-
   /// Throws unless the mask is for tensors of this shape.
   void check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads, std::int64_t tokens) const;
   void check_fits(std::int64_t tokens) const;
@@ -72,5 +70,12 @@ struct MaskData {
 
 /// Drops repeated patterns and computes the hash.
 BlockMask finish_mask(MaskData data);
+
+/// Throws unless `extent`, the argument `name`, has positive sides and not too many tokens.
+void check_extent(const char* name, const masks::Extent& extent);
+
+/// A mask as integers, for passing between processes that trust each other.
+std::vector<std::int64_t> mask_to_words(const BlockMask& mask);
+BlockMask mask_from_words(std::span<const std::int64_t> words);
 
 }  // namespace seqweave

@@ -1,5 +1,6 @@
 #include "problem/problem.hpp"
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 
@@ -51,7 +52,8 @@ void deal_tokens(std::span<const Holding> holdings, std::span<const std::int32_t
 }  // namespace
 
 Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
-                 std::optional<BlockMask> mask, const std::optional<Placement>& placement)
+                 std::optional<BlockMask> mask, const std::optional<Placement>& placement,
+                 const BlockGrid* dynamic)
     : shape_(shape), shards_(holdings.size()), mask_(std::move(mask)) {
   for (const Holding& holding : holdings) {
     tokens_ += holding.tokens;
@@ -67,9 +69,18 @@ Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
   }
   dense_ = Pattern::dense(tokens_);
 
+  std::span<const std::int32_t> order;
+  if (mask_ || dynamic != nullptr) {
+    order = mask_ ? mask_->token_order() : dynamic->token_order();
+  }
+  if (!order.empty() && std::ssize(order) != tokens_) {
+    fail("mask has a token_order of {} tokens; expected the {} of the whole sequence, without text",
+         order.size(), tokens_);
+  }
+
   // Without a mask no order differs from another, so the cheapest is taken.
-  if (mask_ && (placement || !mask_->token_order().empty())) {
-    deal_tokens(holdings, mask_->token_order(), placement, tokens_, shards_);
+  if (!order.empty() || (placement && (mask_ || dynamic != nullptr))) {
+    deal_tokens(holdings, order, placement, tokens_, shards_);
   } else {
     std::int64_t begin = 0;
     for (int rank = 0; rank < ranks(); ++rank) {
@@ -80,6 +91,36 @@ Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
   for (int rank = 0; rank < ranks(); ++rank) {
     shards_[rank].in_place = holdings[rank].addressable && shards_[rank].caller_rows.empty();
     shards_[rank].padded = holdings[rank].padded;
+    shards_[rank].rows = holdings[rank].tokens;
+  }
+  if (dynamic != nullptr) {
+    cut_into_blocks(*dynamic, holdings);
+  }
+}
+
+void Problem::cut_into_blocks(const BlockGrid& grid, std::span<const Holding> holdings) {
+  shape_.query_block_size = grid.query_block_size();
+  shape_.key_block_size = grid.key_block_size();
+  shape_.key_blocks = ceil_div(tokens_, grid.key_block_size());
+  if (shape_.key_blocks > kMaxDynamicKeyBlocks) {
+    fail("block_size cuts {} tokens into {} blocks of keys; expected at most {} in a dynamic mask",
+         tokens_, shape_.key_blocks, kMaxDynamicKeyBlocks);
+  }
+  for (int rank = 0; rank < ranks(); ++rank) {
+    Shard& shard = shards_[rank];
+    for (const TokenRange range : shard.tokens.ranges()) {
+      shard.query_blocks.append(
+          {range.begin / grid.query_block_size(), ceil_div(range.end, grid.query_block_size())});
+    }
+    const auto& given = holdings[rank].mask_extent;
+    if (given && *given != std::array{shard.query_blocks.size(), shape_.key_blocks}) {
+      fail(
+          "mask has {} x {} blocks on rank {}; expected {} x {}: a row for each block of {} "
+          "queries "
+          "of which the rank holds a token, and a column for each block of {} keys",
+          (*given)[0], (*given)[1], rank, shard.query_blocks.size(), shape_.key_blocks,
+          grid.query_block_size(), grid.key_block_size());
+    }
   }
 }
 

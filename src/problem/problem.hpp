@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "problem/mask_data.hpp"
+#include "seqweave/dynamic_mask.hpp"
 #include "seqweave/placement.hpp"
 #include "seqweave/tensor.hpp"
 
@@ -19,6 +20,10 @@ struct Shape {
   ElementType type = ElementType::BFloat16;
   bool text_padded = false;  ///< Whether the text has validity flags.
   bool wants_lse = false;
+  // Of a dynamic mask, or 0. Problem fills these in.
+  std::int64_t query_block_size = 0;
+  std::int64_t key_block_size = 0;
+  std::int64_t key_blocks = 0;
 
   int planes() const { return static_cast<int>(batch * heads); }
 };
@@ -28,11 +33,15 @@ struct Holding {
   std::int64_t tokens = 0;
   bool addressable = true;  ///< Whether the kernels can work on its tensors' strides.
   bool padded = false;      ///< Whether its keys have validity flags.
+  /// The rows and columns of its part of a dynamic mask, if it brings one.
+  std::optional<std::array<std::int64_t, 2>> mask_extent;
 };
 
 /// One rank's tokens. Plans number its rows in the order of `tokens`.
 struct Shard {
   TokenSet tokens;
+  std::int64_t rows = 0;
+  RangeSet<BlockRange> query_blocks;  ///< Those for which it has a row of a dynamic mask.
   /// The row of the caller's tensors for each row of the plan. Empty if they are the same.
   std::vector<std::int32_t> caller_rows;
   bool in_place = true;  ///< Whether attention may read and write the caller's tensors directly.
@@ -43,11 +52,13 @@ struct Shard {
 class Problem {
  public:
   /// Throws if the mask or the placement does not fit. Without a placement the ranks hold
-  /// consecutive runs of the model's order.
+  /// consecutive runs of the model's order. With `dynamic` and no `mask`, the problem is dense, and
+  /// the device leaves blocks of that grid out.
   Problem(const Shape& shape, std::span<const Holding> holdings, std::optional<BlockMask> mask,
-          const std::optional<Placement>& placement);
+          const std::optional<Placement>& placement, const BlockGrid* dynamic = nullptr);
 
   const Shape& shape() const { return shape_; }
+  bool is_dynamic() const { return shape_.query_block_size > 0; }
   int ranks() const { return static_cast<int>(shards_.size()); }
   const Shard& shard(int rank) const { return shards_[rank]; }
 
@@ -64,6 +75,8 @@ class Problem {
   std::int64_t pairs(int plane, const TokenSet& queries) const;
 
  private:
+  void cut_into_blocks(const BlockGrid& grid, std::span<const Holding> holdings);
+
   Shape shape_;
   std::int64_t tokens_ = 0;
   std::vector<Shard> shards_;

@@ -39,17 +39,6 @@ std::int64_t raster_index(const Extent& point, const Extent& size) {
   return (point[0] * size[1] + point[1]) * size[2] + point[2];
 }
 
-void check_extent(const char* name, const Extent& extent) {
-  double volume = 1;
-  for (const std::int64_t side : extent) {
-    volume *= static_cast<double>(side);
-  }
-  if (std::ranges::min(extent) < 1 || volume > static_cast<double>(kMaxTokens)) {
-    fail("{} is ({}); expected three positive sides with at most {} tokens in all", name,
-         fmt::join(extent, ", "), kMaxTokens);
-  }
-}
-
 void check_window(std::size_t head, const Extent& window, const Extent& tiles) {
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (window[axis] < 1 || (window[axis] % 2 == 0 && window[axis] < tiles[axis])) {

@@ -48,7 +48,9 @@ struct Board::Seat {
   std::array<std::size_t, 2> mail_bytes;
 };
 
-std::size_t Board::bytes(int ranks) { return sizeof(Header) + ranks * sizeof(Seat); }
+std::size_t Board::bytes(int ranks) {
+  return sizeof(Header) + ranks * (sizeof(Seat) + ranks * sizeof(Carried));
+}
 
 Board::Board(device::Memory memory, int rank, std::vector<int> processes, Patience patience)
     : memory_(std::move(memory)),
@@ -141,6 +143,14 @@ void Board::await_enqueued(const Signal& signal) const {
       "finish the previous call"};
   await(signal.rank, seat(signal.rank).enqueued[signal.counter].value, signal.value,
         kPurposes[signal.counter]);
+}
+
+void Board::await_reached(const Signal& signal, std::string_view purpose) const {
+  await(signal.rank, *flag(signal.rank, signal.counter), signal.value, purpose);
+}
+
+Carried& Board::carried(int carrier, int peer) const {
+  return reinterpret_cast<Carried*>(&seat(0) + size())[carrier * size() + peer];
 }
 
 void Board::report_failure(std::string_view message) noexcept {

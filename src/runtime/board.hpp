@@ -25,6 +25,12 @@ struct Signal {
   std::uint64_t value;
 };
 
+/// The bytes between two ranks that one of them has enqueued in its latest call.
+struct Carried {
+  std::int64_t pushed_bytes = 0;
+  std::int64_t pulled_bytes = 0;
+};
+
 struct Patience {
   std::chrono::duration<double> timeout{60};
   std::function<void()> on_wait;
@@ -63,6 +69,11 @@ class Board {
   void mark_enqueued(int counter, std::uint64_t value);
   std::uint64_t enqueued(int rank, int counter) const;
   void await_enqueued(const Signal& signal) const;
+  /// Makes the host wait for a device. `purpose` is as for `all_gather`.
+  void await_reached(const Signal& signal, std::string_view purpose) const;
+
+  /// Written by `carrier` alone, while it enqueues a call.
+  Carried& carried(int carrier, int peer) const;
 
   /// Only the first failure of the group is kept.
   void report_failure(std::string_view message) noexcept;

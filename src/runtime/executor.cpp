@@ -37,12 +37,12 @@ kernels::AttentionTensors bind_attention(const Program& program, const Call& cal
 }
 
 kernels::RowMemory bind_rows(const Program& program, const Call& call, const Workspace& workspace) {
-  kernels::RowMemory bound{.tensors = {}, .arena = workspace.arena()};
+  kernels::RowMemory bound{.tensors = {}, .arena = workspace.arena(), .scale = call.scale};
   for (int index = 0; index < kernels::kRowTensors; ++index) {
-    const bool text = index >= tensor_index(Space::TextQuery);
+    const bool unordered = index >= tensor_index(Space::TextQuery);
     bound.tensors[index] = {
         call.tensors[index],
-        text ? nullptr : reinterpret_cast<const std::int32_t*>(program.row_order.get())};
+        unordered ? nullptr : reinterpret_cast<const std::int32_t*>(program.row_order.get())};
   }
   return bound;
 }
@@ -55,6 +55,7 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
       board_(membership.board),
       kernels_(std::move(kernels)),
       workspace_(context, membership),
+      transfers_(board_, membership.fabric, workspace_),
       inputs_ready_(context.make_event()),
       last_run_(context.make_event()) {
   if (own_compute_queue) {
@@ -125,6 +126,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
   };
   try {
     open_call(compute);
+    share_needs(program, call, compute);
     enqueue(program, call, compute);
   } catch (...) {
     close_call();
@@ -137,27 +139,41 @@ void Executor::open_call(device::Queue& compute) {
   if (board_.size() == 1) {
     return;
   }
-  signal(compute, kCompute, calls_ * kSignalsPerCall);
+  signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
   // Sending overwrites what peers may still be using: their arenas and this rank's staging memory.
   wait(*queues_[kSend], previous_call_, calls_ - 1);
   wait(*queues_[kReceive], std::span(previous_call_).subspan(board_.rank(), 1), calls_ - 1);
+}
+
+void Executor::share_needs(const Program& program, const Call& call, device::Queue& compute) {
+  if (program.needs_bytes == 0) {
+    return;
+  }
+  // Copy engines take their orders from the host, so the host must learn the routes. Leaving that
+  // to another thread would deadlock: the caller's stream would wait for copies not yet enqueued,
+  // and while the caller is in cudaFree or a pageable copy, the driver lets no thread enqueue them.
+  const std::uint64_t written = calls_ * kSignalsPerCall + kNeedsWritten;
+  wait(compute, previous_call_, calls_ - 1);
+  std::byte* const needs = workspace_.resolve({board_.rank(), Space::Staging, 0});
+  kernels_.prediction->find_needs(call[Space::MaskRows], reinterpret_cast<std::uint8_t*>(needs),
+                                  compute);
+  signal(compute, kCompute, written);
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    board_.await_reached({rank, kCompute, written}, "find which keys it needs");
+  }
 }
 
 void Executor::enqueue(const Program& program, const Call& call, device::Queue& compute) {
   const kernels::AttentionTensors attention_tensors = bind_attention(program, call, workspace_);
   const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
   const std::uint64_t base = calls_ * kSignalsPerCall;
+  transfers_.begin_call(program);
   for (const Instruction& instruction : program.instructions) {
     const int lane = static_cast<int>(instruction.lane);
     device::Queue& queue = lane == kCompute ? compute : *queues_[lane];
     wait(queue, instruction.waits, base);
     if (const auto* transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
-      copies_.clear();
-      for (const Transfer& transfer : *transfers) {
-        copies_.push_back({workspace_.resolve(transfer.to), workspace_.resolve(transfer.from),
-                           static_cast<std::size_t>(transfer.bytes)});
-      }
-      queue.copy(copies_);
+      transfers_.enqueue(*transfers, queue);
     } else if (const auto* rows =
                    std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
       (*rows)->run(row_memory, queue);
@@ -185,6 +201,21 @@ void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::
 void Executor::signal(device::Queue& queue, int counter, std::uint64_t value) {
   queue.signal({board_.flag(board_.rank(), counter), value});
   board_.mark_enqueued(counter, value);
+}
+
+std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
+  std::pair<std::int64_t, std::int64_t> moved;
+  const int self = board_.rank();
+  for (int peer = 0; peer < board_.size(); ++peer) {
+    if (peer != self) {
+      board_.await_enqueued({peer, kCallCounter, calls_});
+      moved.first +=
+          board_.carried(self, peer).pushed_bytes + board_.carried(peer, self).pulled_bytes;
+      moved.second +=
+          board_.carried(self, peer).pulled_bytes + board_.carried(peer, self).pushed_bytes;
+    }
+  }
+  return moved;
 }
 
 void Executor::release_workspace() {

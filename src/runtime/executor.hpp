@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/program.hpp"
+#include "runtime/transfers.hpp"
 #include "runtime/watchdog.hpp"
 #include "runtime/workspace.hpp"
 
@@ -43,7 +44,8 @@ class Executor {
   int processors(const device::Queue& caller) const;
   Program compile(const Problem& problem, const plan::Plan& plan, const device::Queue& caller);
 
-  /// Collective. Enqueues the program, and makes the caller's queue wait for its end.
+  /// Collective. Enqueues the program, and makes the caller's queue wait for its end. If the
+  /// program has gates, the host first waits until every rank's queue has reached the call.
   void run(Program& program, const Call& call, device::Queue& caller);
 
   /// Collective.
@@ -52,11 +54,15 @@ class Executor {
   /// Waits until this rank's queues are idle.
   void drain();
 
+  /// The bytes that the last call sent and received. Waits until every rank has enqueued it.
+  std::pair<std::int64_t, std::int64_t> bytes_moved() const;
+
   const plan::Footprint& footprint() const { return workspace_.own(); }
   std::string kernel_name() const { return kernels_.attention->name(); }
 
  private:
   void open_call(device::Queue& compute);
+  void share_needs(const Program& program, const Call& call, device::Queue& compute);
   void enqueue(const Program& program, const Call& call, device::Queue& compute);
   void wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base);
   void signal(device::Queue& queue, int counter, std::uint64_t value);
@@ -65,6 +71,7 @@ class Executor {
   Board& board_;
   Kernels kernels_;
   Workspace workspace_;
+  Transfers transfers_;
   std::array<std::unique_ptr<device::Queue>, plan::kLanes> queues_;
   std::unique_ptr<device::Event> inputs_ready_;
   std::shared_ptr<device::Event> last_run_;
@@ -73,7 +80,6 @@ class Executor {
   // Kept between calls so that a repeated call allocates nothing.
   std::vector<Signal> previous_call_;
   std::vector<device::FlagValue> flags_;
-  std::vector<device::ByteCopy> copies_;
 };
 
 }  // namespace seqweave::runtime

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/fail.hpp"
+#include "runtime/prediction_work.hpp"
 
 namespace seqweave::runtime {
 namespace {
@@ -17,8 +18,9 @@ using Work = decltype(Instruction::work);
 class Translator {
  public:
   Translator(const Problem& problem, int rank, const Kernels& kernels, int processors)
-      : shape_(problem.shape()),
-        tokens_(problem.shard(rank).tokens.size()),
+      : problem_(problem),
+        shape_(problem.shape()),
+        rank_(rank),
         kernels_(kernels),
         processors_(processors) {}
 
@@ -33,7 +35,7 @@ class Translator {
     std::vector<Transfer> transfers;
     transfers.reserve(copy.runs.size());
     for (const plan::CopyRun& run : copy.runs) {
-      transfers.push_back({run.from, run.to, run.rows * row_bytes(shape_, run.kind)});
+      transfers.push_back({run.from, run.to, run.rows * row_bytes(shape_, run.kind), run.gate});
     }
     return transfers;
   }
@@ -45,8 +47,9 @@ class Translator {
       work.keys.push_back({.set = set_of(run.key),
                            .key_row = narrow(row_of(run.key)),
                            .value_row = narrow(row_of(run.value)),
-                           .rows = narrow(run.rows),
-                           .valid_index = narrow(arena_index(run.valid, 1))});
+                           .rows = run.rows,
+                           .valid_index = narrow(arena_index(run.valid, 1)),
+                           .block = run.block});
     }
     for (const plan::QueryRun& run : attend.queries) {
       work.queries.push_back({.batch = narrow(run.plane / shape_.heads),
@@ -60,7 +63,8 @@ class Translator {
                               .output_row = run.output ? narrow(row_of(run.output)) : 0,
                               .lse_row = run.lse ? row_of(run.lse, RowKind::Lse) : kernels::kNone,
                               .state_in = arena_index(run.state_in, sizeof(float)),
-                              .state_out = arena_index(run.state_out, sizeof(float))});
+                              .state_out = arena_index(run.state_out, sizeof(float)),
+                              .mask_row = arena_index(run.mask_row, 1)});
     }
     table_bytes_ += std::ssize(work.keys) * std::int64_t{sizeof(kernels::KeyRun)} +
                     std::ssize(work.queries) * std::int64_t{sizeof(kernels::QueryRun)};
@@ -75,6 +79,15 @@ class Translator {
                       narrow(run.parts), narrow(run.rows)});
     }
     return kernels_.rows->prepare_merge(std::move(runs), shape_.type, narrow(shape_.head_dim));
+  }
+
+  Work operator()(const plan::Summarise& summarise) const {
+    return kernels_.prediction->prepare_pool(pool_runs(problem_, rank_, summarise),
+                                             tensor_index(Space::Valid));
+  }
+
+  Work operator()(const plan::Choose& choose) const {
+    return kernels_.prediction->prepare_choice(choice_work(problem_, rank_, choose));
   }
 
   std::int64_t table_bytes() const { return table_bytes_; }
@@ -99,7 +112,11 @@ class Translator {
   }
 
   std::int64_t plane_rows(Space tensor) const {
-    return is_text(tensor) ? shape_.text_tokens : tokens_;
+    const Shard& shard = problem_.shard(rank_);
+    if (tensor == Space::MaskRows) {
+      return shard.query_blocks.size();
+    }
+    return is_text(tensor) ? shape_.text_tokens : shard.rows;
   }
 
   /// Within its plane, for a tensor.
@@ -115,7 +132,7 @@ class Translator {
       const Address tensor = to_arena ? run.from : run.to;
       const Address arena = to_arena ? run.to : run.from;
       const std::int64_t size = row_bytes(shape_, run.kind);
-      const std::int64_t heads = run.kind == RowKind::Flag ? 1 : shape_.heads;
+      const std::int64_t heads = run.kind == RowKind::Byte ? 1 : shape_.heads;
       const std::int64_t tokens = plane_rows(tensor.space());
       // A run of the plan may go on into the next plane.
       for (std::int64_t done = 0; done < run.rows; done += runs.back().rows) {
@@ -132,8 +149,9 @@ class Translator {
     return kernels_.rows->prepare_pack(std::move(runs), direction);
   }
 
+  const Problem& problem_;
   Shape shape_;
-  std::int64_t tokens_;
+  int rank_;
   const Kernels& kernels_;
   int processors_;
   std::int64_t table_bytes_ = 0;
@@ -141,16 +159,23 @@ class Translator {
 
 }  // namespace
 
+Kernels Kernels::load(std::string_view attention_kernel, device::Context& context) {
+  return {kernels::make_attention_kernel(attention_kernel, context),
+          kernels::make_row_kernels(context), kernels::make_prediction_kernels(context)};
+}
+
 Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
                 const Kernels& kernels, int processors) {
-  if (plan.operations.size() >= kSignalsPerCall) {
+  if (kNeedsWritten + plan.operations.size() >= kSignalsPerCall) {
     fail("the plan has {} operations; expected fewer than {}", plan.operations.size(),
          kSignalsPerCall);
   }
   Program program{.shape = plan.shape,
                   .in_place = problem.shard(rank).in_place,
                   .footprints = plan.footprints,
-                  .load = loads(plan)[rank]};
+                  .needs_bytes = plan.needs_bytes,
+                  .query_blocks = problem.shard(rank).query_blocks.size(),
+                  .pairs = problem.is_dynamic() ? 0 : loads(plan)[rank].pairs};
   program.last_run = context.make_event();
   if (const auto& rows = problem.shard(rank).caller_rows; !rows.empty()) {
     program.row_order = context.upload(rows);
@@ -159,7 +184,7 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
   // An operation's place in the plan rises along every lane, so it serves as its sequence.
   const auto signal_of = [&](std::size_t index) {
     const plan::Operation& operation = plan.operations[index];
-    return Signal{operation.rank, static_cast<int>(operation.lane), index + 1};
+    return Signal{operation.rank, static_cast<int>(operation.lane), kNeedsWritten + 1 + index};
   };
   std::vector<bool> awaited(plan.operations.size());
   for (const plan::Operation& operation : plan.operations) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/attention.hpp"
-#include "kernels/rows.hpp"
+#include "kernels/prediction.hpp"
 #include "plan/plan.hpp"
 #include "runtime/board.hpp"
 
@@ -13,6 +13,11 @@ namespace seqweave::runtime {
 
 /// A lane's counter is `call * kSignalsPerCall + sequence`, with calls counted from 1.
 constexpr std::uint64_t kSignalsPerCall = std::uint64_t{1} << 24U;
+
+/// The compute lane's sequences for having started and for having written its needs. Those of
+/// operations follow.
+constexpr std::uint64_t kStarted = 0;
+constexpr std::uint64_t kNeedsWritten = 1;
 
 /// The tensor sets of an attention launch.
 constexpr int kCallerSet = 0;
@@ -23,12 +28,13 @@ constexpr int kArenaSet = 2;
 constexpr int tensor_index(plan::Space space) {
   return static_cast<int>(space) - static_cast<int>(plan::Space::Query);
 }
-static_assert(tensor_index(plan::Space::TextLse) + 1 == kernels::kRowTensors);
+static_assert(tensor_index(plan::Space::MaskRows) + 1 == kernels::kRowTensors);
 
 struct Transfer {
   plan::Address from;
   plan::Address to;
   std::int64_t bytes;
+  plan::Gate gate;
 };
 
 struct Instruction {
@@ -46,7 +52,9 @@ struct Program {
   Shape shape;
   bool in_place = true;  ///< Whether attention may be given the caller's tensors.
   std::vector<plan::Footprint> footprints;
-  plan::Load load;
+  std::int64_t needs_bytes = 0;
+  std::int64_t query_blocks = 0;  ///< The rank's rows of a dynamic mask.
+  std::int64_t pairs = 0;         ///< Attended; 0 where only the device knows.
   std::vector<Instruction> instructions;
   std::vector<Signal> ends;      ///< What the compute lane waits for last.
   device::Memory row_order;      ///< `Shard::caller_rows`; null if that is empty.
@@ -58,6 +66,9 @@ struct Program {
 struct Kernels {
   std::unique_ptr<kernels::AttentionKernel> attention;
   std::unique_ptr<kernels::RowKernels> rows;
+  std::unique_ptr<kernels::PredictionKernels> prediction;
+
+  static Kernels load(std::string_view attention_kernel, device::Context& context);
 };
 
 Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,

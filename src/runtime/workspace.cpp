@@ -85,7 +85,8 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
     if (peer != self && fabric_.route(self, peer) == Route::Direct) {
       arenas_[peer] = direct_->open(handles[peer].arena);
     }
-    if (fabric_.route(peer, self) == Route::Staged && wanted[peer].staging_bytes > 0) {
+    // Even over a direct route, a sender reads there what a dynamic mask needs.
+    if (peer != self && wanted[peer].staging_bytes > 0) {
       stagings_[peer] = host_->open(handles[peer].staging);
     }
   }

@@ -31,10 +31,11 @@ void for_each_access(const plan::Operation& operation, const Visit& visit) {
     for (const plan::KeyRun& run : attend->keys) {
       visit(Access{run.key, run.rows, RowKind::Elements, false});
       visit(Access{run.value, run.rows, RowKind::Elements, false});
-      optional({run.valid, run.rows, RowKind::Flag, false});
+      optional({run.valid, run.rows, RowKind::Byte, false});
     }
     for (const plan::QueryRun& run : attend->queries) {
       visit(Access{run.query, run.rows, RowKind::Elements, false});
+      optional({run.mask_row, 1, RowKind::MaskRow, false});
       // A state that continues in place is one access: the rows that write it are its readers.
       if (run.state_in != run.state_out) {
         optional({run.state_in, run.rows, RowKind::State, false});
@@ -43,6 +44,13 @@ void for_each_access(const plan::Operation& operation, const Visit& visit) {
       optional({run.output, run.rows, RowKind::Elements, true});
       optional({run.lse, run.rows, RowKind::Lse, true});
     }
+  } else if (const auto* summarise = std::get_if<plan::Summarise>(&operation.action)) {
+    visit(Access{summarise->summaries.address, summarise->summaries.bytes, RowKind::Byte, true});
+  } else if (const auto* choose = std::get_if<plan::Choose>(&operation.action)) {
+    for (const plan::Extent& summaries : choose->summaries) {
+      optional({summaries.address, summaries.bytes, RowKind::Byte, false});
+    }
+    visit(Access{choose->means.address, choose->means.bytes, RowKind::Byte, true});
   } else {
     for (const plan::MergeRun& run : std::get<plan::Merge>(operation.action).runs) {
       visit(Access{run.states, run.parts * run.rows, RowKind::State, false});

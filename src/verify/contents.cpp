@@ -11,8 +11,11 @@ using plan::RowKind;
 
 RowKind kind_of(Meaning meaning) {
   switch (meaning) {
+    case Meaning::MaskRow:
+      return RowKind::MaskRow;
+    case Meaning::Summary:
     case Meaning::Flag:
-      return RowKind::Flag;
+      return RowKind::Byte;
     case Meaning::State:
       return RowKind::State;
     case Meaning::Lse:
@@ -23,8 +26,8 @@ RowKind kind_of(Meaning meaning) {
 }
 
 std::string to_string(Meaning meaning) {
-  constexpr std::array kNames = {"garbage", "queries", "keys",    "values",
-                                 "flags",   "states",  "outputs", "LSEs"};
+  constexpr std::array kNames = {"garbage", "queries", "keys", "values",    "flags",
+                                 "states",  "outputs", "LSEs", "mask rows", "summaries"};
   return kNames.at(static_cast<std::size_t>(meaning));
 }
 
@@ -47,7 +50,7 @@ std::vector<Rows> Contents::read(plan::Address address, std::int64_t rows, RowKi
     const Rows next = written.rows.part(skipped / size, bytes.size() / size);
     if (!found.empty() && found.back().meaning == next.meaning &&
         found.back().plane == next.plane && found.back().keys == next.keys &&
-        found.back().tokens.end == next.tokens.begin) {
+        found.back().gated == next.gated && found.back().tokens.end == next.tokens.begin) {
       found.back().tokens.end = next.tokens.end;
     } else {
       found.push_back(next);

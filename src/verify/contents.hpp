@@ -9,7 +9,18 @@
 
 namespace seqweave::verify {
 
-enum class Meaning : std::uint8_t { Garbage, Query, Key, Value, Flag, State, Output, Lse };
+enum class Meaning : std::uint8_t {
+  Garbage,
+  Query,
+  Key,
+  Value,
+  Flag,
+  State,
+  Output,
+  Lse,
+  MaskRow,
+  Summary
+};
 
 std::string to_string(Meaning meaning);
 plan::RowKind kind_of(Meaning meaning);
@@ -17,13 +28,14 @@ plan::RowKind kind_of(Meaning meaning);
 /// What some consecutive rows stand for.
 struct Rows {
   Meaning meaning = Meaning::Garbage;
-  int plane = 0;  ///< The batch, for flags.
-  TokenRange tokens;
+  int plane = 0;                         ///< The batch, for flags; the owner, for summaries.
+  TokenRange tokens;                     ///< Blocks, for mask rows; bytes, for summaries.
   std::shared_ptr<const TokenSet> keys;  ///< For a state: the keys that it has counted.
+  bool gated = false;  ///< Whether only the blocks that this rank's own queries name are here.
 
   /// The `rows` after the first `skipped`.
   Rows part(std::int64_t skipped, std::int64_t rows) const {
-    return {meaning, plane, {tokens.begin + skipped, tokens.begin + skipped + rows}, keys};
+    return {meaning, plane, {tokens.begin + skipped, tokens.begin + skipped + rows}, keys, gated};
   }
 };
 

@@ -1,7 +1,9 @@
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "plan/summaries.hpp"
 #include "verify/contents.hpp"
 #include "verify/verify.hpp"
 
@@ -34,7 +36,8 @@ Keys count_once(const TokenSet& first, const TokenSet& second) {
 /// Runs a plan on meanings instead of numbers.
 class Interpreter {
  public:
-  explicit Interpreter(const Problem& problem) : problem_(problem), contents_(problem.shape()) {
+  Interpreter(const Problem& problem, bool has_gates)
+      : problem_(problem), has_gates_(has_gates), contents_(problem.shape()) {
     const auto write = [&](Address address, const Rows& rows) { contents_.write(address, rows); };
     for_each_caller_run(Space::Query, Meaning::Query, write);
     for_each_caller_run(Space::Key, Meaning::Key, write);
@@ -45,13 +48,29 @@ class Interpreter {
       if (problem.shard(rank).padded) {
         padded_ = padded_.united(problem.shard(rank).tokens);
       }
+      Address address(rank, Space::MaskRows, 0);
+      for (int plane = 0; plane < problem.shape().planes(); ++plane) {
+        for (const BlockRange blocks : problem.shard(rank).query_blocks.ranges()) {
+          contents_.write(address, {Meaning::MaskRow, plane, {blocks.begin, blocks.end}});
+          address = at(address, blocks.size(), RowKind::MaskRow);
+        }
+      }
     }
   }
 
   void operator()(const plan::Copy& copy) {
     for (const plan::CopyRun& run : copy.runs) {
       std::int64_t row = 0;
-      for (const Rows& rows : contents_.read(run.from, run.rows, run.kind)) {
+      for (Rows rows : contents_.read(run.from, run.rows, run.kind)) {
+        const bool is_key = rows.meaning == Meaning::Key || rows.meaning == Meaning::Value;
+        // Staging memory holds what any receiver needs; an arena only what its own rank does.
+        const bool has_all = !rows.gated || run.from.space() == Space::Staging;
+        if (run.gate ? !has_gates_ || !is_key || !has_all ||
+                           run.gate + row != plan::Gate{rows.plane, rows.tokens.begin}
+                     : rows.gated) {
+          fail<PlanError>("the rows at {} are not those that their gate names", to_text(run.from));
+        }
+        rows.gated = static_cast<bool>(run.gate);
         contents_.write(at(run.to, row, run.kind), rows);
         row += rows.tokens.size();
       }
@@ -59,17 +78,18 @@ class Interpreter {
   }
 
   void operator()(const plan::Attend& attend) {
-    std::map<std::tuple<int, std::int32_t, std::int32_t>, Keys> lists;
+    std::map<std::tuple<int, std::int32_t, std::int32_t, bool>, Keys> lists;
     for (const plan::QueryRun& run : attend.queries) {
-      Keys& keys = lists[{run.plane, run.keys_begin, run.keys_end}];
+      Keys& keys =
+          lists[{run.plane, run.keys_begin, run.keys_end, static_cast<bool>(run.mask_row)}];
       if (!keys) {
         keys = read_keys(
-            run.plane,
-            std::span(attend.keys).subspan(run.keys_begin, run.keys_end - run.keys_begin));
+            run, std::span(attend.keys).subspan(run.keys_begin, run.keys_end - run.keys_begin));
       }
       std::int64_t row = 0;
       for (const Rows& queries : contents_.read(run.query, run.rows, RowKind::Elements)) {
         require(queries, Meaning::Query, run.plane, queries.tokens);
+        check_mask_row(run, queries.tokens);
         std::vector<Rows> states = {{Meaning::State, run.plane, queries.tokens, keys}};
         if (run.state_in) {
           states = combine(states, at(run.state_in, row, RowKind::State));
@@ -96,6 +116,40 @@ class Interpreter {
       for (const Rows& state : states) {
         finish(state, at(run.output, row, RowKind::Elements), at(run.lse, row, RowKind::Lse));
         row += state.tokens.size();
+      }
+    }
+  }
+
+  void operator()(const plan::Summarise& summarise) {
+    const int rank = summarise.summaries.address.rank();
+    if (summarise.summaries.bytes != plan::lay_out_summaries(problem_, rank).bytes) {
+      fail<PlanError>("the summaries of rank {} do not have their size", rank);
+    }
+    contents_.write(summarise.summaries.address,
+                    {Meaning::Summary, rank, {0, summarise.summaries.bytes}});
+  }
+
+  void operator()(const plan::Choose& choose) {
+    const int rank = choose.means.address.rank();
+    if (std::ssize(choose.summaries) != problem_.ranks() ||
+        choose.means.bytes != plan::means_bytes(problem_, rank)) {
+      fail<PlanError>("rank {} chooses without every rank's summaries or room for their means",
+                      rank);
+    }
+    for (int owner = 0; owner < problem_.ranks(); ++owner) {
+      const plan::Summaries layout = plan::lay_out_summaries(problem_, owner);
+      if (const std::int64_t bytes = owner == rank ? layout.bytes : layout.shared_bytes;
+          bytes > 0) {
+        expect(choose.summaries[owner].address, {Meaning::Summary, owner, {0, bytes}});
+      }
+    }
+    chosen_.insert(rank);
+  }
+
+  void check_choices() const {
+    for (int rank = 0; rank < problem_.ranks(); ++rank) {
+      if (problem_.shard(rank).rows > 0 && !chosen_.contains(rank)) {
+        fail<PlanError>("rank {} chooses no blocks", rank);
       }
     }
   }
@@ -140,14 +194,50 @@ class Interpreter {
     require(found.front(), wanted.meaning, wanted.plane, wanted.tokens);
   }
 
+  /// Under a dynamic mask, every query but the text's must use the row of its own block.
+  void check_mask_row(const plan::QueryRun& run, TokenRange queries) {
+    const bool wants_row = problem_.is_dynamic() && queries.begin < problem_.tokens();
+    if (wants_row != static_cast<bool>(run.mask_row) ||
+        (wants_row && queries.end > problem_.tokens())) {
+      fail<PlanError>("queries [{}, {}) {} a mask row", queries.begin, queries.end,
+                      wants_row ? "lack" : "must not have");
+    }
+    if (!wants_row) {
+      return;
+    }
+    for_each_block(queries, problem_.shape().query_block_size, [&](std::int64_t block, TokenRange) {
+      expect(run.mask_row, {Meaning::MaskRow, run.plane, {block, block + 1}});
+    });
+    const TokenSet& own = problem_.shard(run.query.rank()).tokens;
+    if (has_gates_ && own.intersected(TokenSet(queries)).size() != queries.size()) {
+      fail<PlanError>("gates open for a rank's own queries, and [{}, {}) are not", queries.begin,
+                      queries.end);
+    }
+  }
+
+  /// A mask row must switch keys by their own block, and only a mask row makes gated keys safe.
+  void check_block(const plan::QueryRun& queries, const plan::KeyRun& run, const Rows& keys) {
+    const bool switched = queries.mask_row && keys.tokens.begin < problem_.tokens();
+    const std::int64_t size = problem_.shape().key_block_size;
+    const TokenRange block =
+        TokenRange{run.block * size, (run.block + 1) * size}.overlap({0, problem_.tokens()});
+    if (switched ? block.overlap(keys.tokens) != keys.tokens
+                 : keys.gated || (queries.mask_row && run.block >= 0)) {
+      fail<PlanError>("keys [{}, {}) are not switched by their own block of the mask",
+                      keys.tokens.begin, keys.tokens.end);
+    }
+  }
+
   /// The tokens of a list of keys, each checked to come with its own value and flag.
-  Keys read_keys(int plane, std::span<const plan::KeyRun> runs) {
+  Keys read_keys(const plan::QueryRun& queries, std::span<const plan::KeyRun> runs) {
+    const int plane = queries.plane;
     std::vector<TokenRange> ranges;
     std::int64_t total = 0;
     for (const plan::KeyRun& run : runs) {
       std::int64_t row = 0;
       for (const Rows& keys : contents_.read(run.key, run.rows, RowKind::Elements)) {
         require(keys, Meaning::Key, plane, keys.tokens);
+        check_block(queries, run, keys);
         expect(at(run.value, row, RowKind::Elements), {Meaning::Value, plane, keys.tokens});
         if (run.valid) {
           const auto batch = static_cast<int>(plane / problem_.shape().heads);
@@ -212,20 +302,26 @@ class Interpreter {
   }
 
   const Problem& problem_;
+  bool has_gates_;
   Contents contents_;
-  TokenSet padded_;  ///< The tokens that have validity flags.
+  std::set<int> chosen_;  ///< The ranks that have chosen their blocks.
+  TokenSet padded_;       ///< The tokens that have validity flags.
 };
 
 }  // namespace
 
 void check_dataflow(const Problem& problem, const plan::Plan& plan) {
-  Interpreter interpreter(problem);
+  Interpreter interpreter(problem, plan.needs_bytes > 0);
   std::size_t index = 0;
   try {
     for (; index < plan.operations.size(); ++index) {
       std::visit(interpreter, plan.operations[index].action);
     }
-    interpreter.check_outputs();
+    if (plan.predicts) {
+      interpreter.check_choices();
+    } else {
+      interpreter.check_outputs();
+    }
   } catch (const PlanError& error) {
     if (index == plan.operations.size()) {
       fail<PlanError>("an output is missing or misplaced: {}", error.what());

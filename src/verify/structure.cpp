@@ -19,9 +19,10 @@ std::int64_t capacity_bytes(const Problem& problem, const plan::Plan& plan, plan
   }
   const Shape& shape = problem.shape();
   const RowKind kind = row_kind(space);
-  const std::int64_t tokens =
-      is_text(space) ? shape.text_tokens : problem.shard(address.rank()).tokens.size();
-  return (kind == RowKind::Flag ? shape.batch : shape.planes()) * tokens * row_bytes(shape, kind);
+  const Shard& shard = problem.shard(address.rank());
+  const std::int64_t video_rows = space == Space::MaskRows ? shard.query_blocks.size() : shard.rows;
+  const std::int64_t tokens = is_text(space) ? shape.text_tokens : video_rows;
+  return (kind == RowKind::Byte ? shape.batch : shape.planes()) * tokens * row_bytes(shape, kind);
 }
 
 /// Whether a lane can touch that memory in that way.
@@ -96,7 +97,9 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
       }
       const std::int64_t bytes = access.rows * row_bytes(plan.shape, access.kind);
       const std::int64_t capacity = capacity_bytes(problem, plan, access.address);
-      if (bytes <= 0 || access.address.offset_bytes() + bytes > capacity) {
+      const std::int64_t reserved = access.address.space() == Space::Staging ? plan.needs_bytes : 0;
+      if (bytes <= 0 || access.address.offset_bytes() < reserved ||
+          access.address.offset_bytes() + bytes > capacity) {
         fail<PlanError>("operation {} is out of bounds: {} bytes at {}, which has {}", index, bytes,
                         to_text(access.address), capacity);
       }

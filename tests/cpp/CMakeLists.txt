@@ -6,6 +6,9 @@ add_executable(kernel_tests
   kernel_support/image.cpp
   kernel_support/reference.cpp
   kernel_support/scenario.cpp)
+if(SEQWEAVE_CUDA)
+  target_sources(kernel_tests PRIVATE gpu_schedule_test.cpp)
+endif()
 target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)
 seqweave_warnings(kernel_tests)
@@ -18,7 +21,7 @@ add_executable(planning_tests
   base_test.cpp placement_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp
   engine_support/cases.cpp)
 add_executable(engine_tests
-  engine_test.cpp engine_support/cases.cpp engine_support/numbers.cpp)
+  engine_test.cpp transport_test.cpp engine_support/cases.cpp engine_support/numbers.cpp)
 foreach(target planning_tests engine_tests)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE seqweave::seqweave GTest::gtest_main)

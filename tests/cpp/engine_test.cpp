@@ -33,7 +33,7 @@ class Engine : public ::testing::TestWithParam<std::string> {
   }
 
   /// One rank makes a call for each strategy, back to back, and then checks them all.
-  static void call_and_check(Group& group, const Case& given, const Numbers& numbers) {
+  void call_and_check(Group& group, const Case& given, const Numbers& numbers) const {
     const auto context = device::open_context(group.device());
     const device::Guard active = context->activate();
     const auto queue = context->make_queue();
@@ -43,9 +43,10 @@ class Engine : public ::testing::TestWithParam<std::string> {
       calls.emplace_back(numbers.video(*context, group.rank()), numbers.text(*context));
     }
     for (std::size_t call = 0; call < calls.size(); ++call) {
-      group.joint_attention(
-          calls[call].first.operands(), calls[call].second.operands(),
-          {{given.mask, {}, queue->stream()}, given.placement, to_string(kStrategies[call])});
+      group.joint_attention(calls[call].first.operands(), calls[call].second.operands(),
+                            {{given.mask, {}, queue->stream(), dynamic_mask_},
+                             given.placement,
+                             to_string(kStrategies[call])});
     }
     queue->synchronize();
     for (std::size_t call = 0; call < calls.size(); ++call) {
@@ -62,6 +63,7 @@ class Engine : public ::testing::TestWithParam<std::string> {
   }
 
   Device device_;
+  std::optional<DynamicMask> dynamic_mask_;
 };
 
 TEST_P(Engine, SmallCaseWithEverythingAtOnce) {
@@ -71,6 +73,15 @@ TEST_P(Engine, SmallCaseWithEverythingAtOnce) {
   given.shape.text_padded = given.shape.wants_lse = true;
   given.holdings[1] = {.tokens = 77, .addressable = false, .padded = true};
   given.draw_mask(2, 0.5, 64, 64);
+  run(given);
+}
+
+TEST_P(Engine, SmallCaseWithAPredictor) {
+  // Keeping every block makes the dense answer the reference, and still runs every kernel.
+  Case given = Case::even(3, 150, 3, 64);
+  given.shape.text_tokens = 5;
+  given.holdings[1] = {.tokens = 77, .addressable = false, .padded = true};
+  dynamic_mask_ = Predictor::top_p(1, BlockGrid(64, 48));
   run(given);
 }
 
@@ -121,10 +132,8 @@ TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
       const auto queue = context->make_queue();
       runtime::Membership membership = {
           runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), fabric};
-      runtime::Executor executor(
-          *context, membership,
-          {kernels::make_attention_kernel("cpu", *context), kernels::make_row_kernels(*context)},
-          false);
+      runtime::Executor executor(*context, membership, runtime::Kernels::load("cpu", *context),
+                                 false);
       Numbers::Shard video = numbers.video(*context, rank);
       Numbers::Shard text = numbers.text(*context);
       runtime::Program program = executor.compile(problem, plan, *queue);
@@ -132,6 +141,8 @@ TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
                    *queue);
       video.check();
       text.check();
+      const plan::Load load = loads(plan)[rank];
+      EXPECT_EQ(executor.bytes_moved(), std::pair(load.bytes_sent, load.bytes_received));
     });
   }
 }

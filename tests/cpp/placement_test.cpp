@@ -1,1 +1,68 @@
 #include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "placement/ledger.hpp"
+#include "placement/random.hpp"
+#include "placement/score.hpp"
+
+namespace seqweave::placement {
+namespace {
+
+constexpr std::int64_t kTokens = 90;
+
+BlockMask random_mask(std::int64_t query_size, std::int64_t key_size,
+                      std::span<const std::int32_t> order, Random& random) {
+  const std::array<std::int64_t, 4> shape = {1, 2, (kTokens - 1) / query_size + 1,
+                                             (kTokens - 1) / key_size + 1};
+  std::vector<std::uint8_t> keep(shape[1] * shape[2] * shape[3]);
+  std::ranges::generate(keep, [&] { return random.below(6) == 0; });
+  return BlockMask::from_dense(keep, shape, query_size, key_size, order);
+}
+
+TEST(Ledger, AgreesWithTheTokenByTokenScoreAfterEveryMove) {
+  Random random;
+  std::vector<std::int32_t> strided(kTokens);
+  for (std::int32_t position = 0; position < kTokens; ++position) {
+    strided[position] = static_cast<std::int32_t>(position * 7 % kTokens);
+  }
+  const std::vector<std::optional<BlockMask>> masks = {random_mask(8, 4, {}, random), std::nullopt,
+                                                       random_mask(5, 16, {}, random),
+                                                       random_mask(4, 4, strided, random)};
+  const MaskSet set(masks, std::nullopt);
+  const Tariff tariff(6, Topology::preset("p4de", 3, 2));
+  const Graph graph(set, 6, tariff.ranks());
+  Ledger ledger(graph, tariff, Owners(graph.size()));
+  for (int step = 0; step < 300; ++step) {
+    const int unit = random.below(graph.size());
+    ledger.move(unit, random.below(tariff.ranks()));
+    const Score exact = score(set, tariff, graph.by_position(ledger.owners()));
+    ASSERT_NEAR(ledger.objective(), exact.traffic.objective(exact.runs, 1.0 / graph.size()), 1e-9);
+  }
+}
+
+TEST(Score, OfADenseMaskIsThatOfRingAndOfUlysses) {
+  const std::vector<std::optional<BlockMask>> masks = {
+      masks::sliding_tile({1, 1, 8}, {1, 1, 1}, {{1, 1, 8}})};
+  std::vector<std::int32_t> rank_at(8);
+  std::iota(rank_at.begin(), rank_at.end(), 0);
+  const Score dense = score(MaskSet(masks, std::nullopt), Tariff(8, std::nullopt), rank_at);
+  EXPECT_DOUBLE_EQ(dense.traffic.demand, 2.0 * 7);
+  EXPECT_DOUBLE_EQ(dense.traffic.hybrid, 4.0 * 7 / 8);
+  EXPECT_DOUBLE_EQ(dense.imbalance, 1);
+}
+
+TEST(Topology, CostsRiseAcrossSocketsAndNodes) {
+  const Topology pcie = Topology::preset("pcie4");
+  EXPECT_EQ(pcie.cost(2, 2), 0);
+  EXPECT_EQ(pcie.cost(0, 3), 1);
+  EXPECT_EQ(pcie.cost(3, 4), 1.5);
+  EXPECT_EQ(Topology::preset("pcie4", 4).cost(0, 3), 1);
+  const Topology cluster = Topology::preset("p4de", 8, 4);
+  EXPECT_EQ(cluster.ranks(), 32);
+  EXPECT_EQ(cluster.cost(8, 15), 1);
+  EXPECT_GT(cluster.cost(7, 8), 50);
+}
+
+}  // namespace
+}  // namespace seqweave::placement

@@ -1,21 +1,15 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <set>
 
 #include "engine_support/cases.hpp"
+#include "verify/verify.hpp"
 
 namespace seqweave::testing {
 namespace {
 
 using planner::Strategy;
-
-std::int64_t bytes_moved(const plan::Plan& plan) {
-  std::int64_t bytes = 0;
-  for (const plan::Load& load : loads(plan)) {
-    bytes += load.bytes_received;
-  }
-  return bytes;
-}
 
 /// The bytes of one whole tensor.
 std::int64_t tensor_bytes(const Case& given) {
@@ -66,6 +60,74 @@ TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
       EXPECT_EQ(pairs, kept) << to_string(strategy);
     }
   }
+}
+
+TEST(Planner, DynamicMasksAndTheirPredictionsVerify) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    const Case drawn = Case::random(seed, seed % 2 == 0 ? 40 : 600);
+    if (drawn.mask) {
+      const Problem problem = drawn.dynamic_problem();
+      const Fabric fabric = mixed_fabric(drawn.ranks(), seed);
+      for (const Strategy strategy : kStrategies) {
+        const bool gated = strategy == Strategy::Demand && drawn.ranks() > 1;
+        EXPECT_EQ(proved_plan(problem, fabric, strategy).needs_bytes > 0, gated);
+      }
+      verify::verify(problem,
+                     planner::make_prediction_plan(problem, fabric, Predictor::top_p(0.5)));
+    }
+  }
+}
+
+TEST(Planner, WithoutOverlapAttentionWaitsForAllTransfersBeforeIt) {
+  const Problem problem = Case::even(2, 4096, 8, 64).problem();
+  const plan::Plan plan =
+      planner::make_plan(problem, Fabric::uniform(2, 1, Route::Staged), {Strategy::Ulysses, false})
+          .plan;
+  verify::verify(problem, plan);
+  int attends = 0;
+  std::array<std::int32_t, plan::kLanes> last{};
+  for (std::int32_t index = 0; index < std::ssize(plan.operations); ++index) {
+    const plan::Operation& operation = plan.operations[index];
+    if (operation.rank == 0 && std::holds_alternative<plan::Attend>(operation.action)) {
+      ++attends;
+      EXPECT_EQ(std::set(operation.after.begin(), operation.after.end()),
+                std::set(last.begin() + 1, last.end()));
+    } else if (operation.rank == 0) {
+      last[static_cast<int>(operation.lane)] = index;
+    }
+  }
+  EXPECT_EQ(attends, 1);
+}
+
+TEST(Planner, HybridBalancesHeadsOfAnyDensity) {
+  for (const int ranks : {2, 3, 4, 8}) {
+    for (const std::int64_t heads : {3, 14, 24}) {
+      constexpr std::int64_t kBlocks = 240;
+      Case given = Case::even(ranks, kBlocks * 16 / ranks, heads, 64);
+      std::vector<std::uint8_t> keep;
+      for (std::int64_t head = 0; head < heads; ++head) {
+        const double density =
+            std::pow(0.01, static_cast<double>(head) / static_cast<double>(heads - 1));
+        for (std::int64_t pair = 0; pair < kBlocks * kBlocks; ++pair) {
+          const auto distance =
+              static_cast<double>((pair % kBlocks - pair / kBlocks + kBlocks) % kBlocks);
+          keep.push_back(distance < density * kBlocks ? 1 : 0);
+        }
+      }
+      given.mask = BlockMask::from_dense(keep, {1, heads, kBlocks, kBlocks}, 16, 16);
+      const plan::Plan plan =
+          proved_plan(given.problem(), Fabric::uniform(ranks, 4, Route::Staged), Strategy::Hybrid);
+      EXPECT_LE(imbalance(plan), 1.05) << ranks << " ranks, " << heads << " heads";
+    }
+  }
+}
+
+TEST(Planner, HybridMovesNoMoreThanUlyssesOnDenseHeadsThatDivide) {
+  const Case dense = Case::even(8, 512, 24, 64);
+  const Fabric fabric = Fabric::uniform(8, 4, Route::Staged);
+  EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), fabric, Strategy::Hybrid)),
+            tensor_bytes(dense) * 4 * 7 / 8);
 }
 
 TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {
@@ -162,8 +224,18 @@ TEST(Planner, OneRankWithOrdinaryTensorsIsOneLaunchWithNoWorkspace) {
 }
 
 TEST(Planner, AutoFollowsTheMask) {
-  EXPECT_EQ(resolve(Strategy::Auto, hunyuan_layer(2).problem()), Strategy::Demand);
-  EXPECT_EQ(resolve(Strategy::Auto, hunyuan_layer(8).problem()), Strategy::Ulysses);
+  const auto choice = [](const Case& given) {
+    const Fabric fabric = Fabric::uniform(given.ranks(), 16, Route::Staged);
+    const planner::Planned planned = planner::make_plan(given.problem(), fabric, {});
+    verify::verify(given.problem(), planned.plan);
+    return planned.strategy;
+  };
+  Case diagonal = Case::even(2, 512, 4, 64);
+  EXPECT_EQ(choice(Case::even(4, 4096, 8, 64)), Strategy::Ulysses);
+  diagonal.mask =
+      BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 512, 512);
+  EXPECT_EQ(choice(diagonal), Strategy::Demand);
+  EXPECT_EQ(choice(hunyuan_layer(4)), Strategy::Hybrid);
 }
 
 TEST(Planner, EqualProblemsGetEqualPlans) {

@@ -13,12 +13,12 @@ using ::testing::IsSubstring;
 /// A proved plan for each test to break.
 class BrokenPlan : public ::testing::Test {
  protected:
-  static Problem make_problem() {
+  static Case make_case() {
     Case given = Case::even(3, 128, 3, 16);
     given.draw_mask(3, 0.6, 32, 32);
     given.shape.text_tokens = 4;
     given.holdings[1].padded = true;
-    return given.problem();
+    return given;
   }
 
   std::string verdict() const {
@@ -41,7 +41,7 @@ class BrokenPlan : public ::testing::Test {
     return std::get<plan::Attend>(find<plan::Attend>(Lane::Compute).action);
   }
 
-  Problem problem_ = make_problem();
+  Problem problem_ = make_case().problem();
   plan::Plan plan_ =
       proved_plan(problem_, Fabric::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
 };
@@ -120,6 +120,40 @@ TEST_F(BrokenPlan, ABufferOverwrittenWhileItIsRead) {
 TEST_F(BrokenPlan, ARankThatEndsWithATransferInFlight) {
   plan_.ends.assign(3, {});
   EXPECT_PRED_FORMAT2(IsSubstring, "can start its next call before", verdict());
+}
+
+/// The same, with a mask that only the device knows.
+class BrokenDynamicPlan : public BrokenPlan {
+ protected:
+  BrokenDynamicPlan() {
+    problem_ = make_case().dynamic_problem();
+    plan_ = proved_plan(problem_, Fabric::uniform(3, 64, Route::Staged), planner::Strategy::Demand);
+  }
+};
+
+TEST_F(BrokenDynamicPlan, AGateForOtherTokens) {
+  for (plan::CopyRun& run : std::get<plan::Copy>(find<plan::Copy>(Lane::Receive).action).runs) {
+    run.gate = run.gate + 32;
+  }
+  EXPECT_PRED_FORMAT2(IsSubstring, "not those that their gate names", verdict());
+}
+
+TEST_F(BrokenDynamicPlan, KeysSwitchedByAnotherBlock) {
+  ++attend().keys.at(attend().queries.back().keys_begin).block;
+  EXPECT_PRED_FORMAT2(IsSubstring, "not switched by their own block", verdict());
+}
+
+TEST_F(BrokenDynamicPlan, QueriesWithTheRowOfAnotherBlock) {
+  attend().queries.at(1).mask_row = attend().queries.at(2).mask_row;
+  EXPECT_PRED_FORMAT2(IsSubstring, "expected mask rows", verdict());
+}
+
+TEST_F(BrokenDynamicPlan, AChoiceWithoutOneRanksSummaries) {
+  plan_ = planner::make_prediction_plan(problem_, Fabric::uniform(3, 64, Route::Staged),
+                                        Predictor::top_k(0.5));
+  auto& summaries = std::get<plan::Choose>(find<plan::Choose>(Lane::Compute).action).summaries;
+  summaries[2] = summaries[1];
+  EXPECT_PRED_FORMAT2(IsSubstring, "expected summaries of plane 2", verdict());
 }
 
 TEST_F(BrokenPlan, AWaitCycle) {

@@ -30,8 +30,12 @@ def strategies(device, transport):
             mask = seqweave.BlockMask.from_dense(keep)
             results = [
                 group.joint_attention(*own, *text, mask=mask, strategy=strategy)
-                for strategy in ("ring", "ulysses", "demand")
+                for strategy in ("ring", "ulysses", "demand", "hybrid")
             ]
+            span = cuts(sizes)[group.rank]
+            blocks = slice(span.start // 128, -(-span.stop // 128) if own[0].numel() else 0)
+            rows = seqweave.masks.Rows(keep[:, :, blocks].to(device))
+            results.append(group.joint_attention(*own, *text, mask=rows, strategy="demand"))
             assert group.stats().transport == transport
             for out, text_out in results:
                 allowed = with_text(expand(keep, 128, tokens), 9)

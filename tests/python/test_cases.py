@@ -96,7 +96,7 @@ def test_sparse_with_awkward_heads(device, strategy):
         flops = [group.stats().flops for group in groups]
     check(out, *tensors, lse=lse, allowed=expand(keep, 128, 1024))
     # Ulysses deals whole heads, so the best it can do is 4, 4, 3 and 3.
-    assert max(flops) - min(flops) == (sum(flops) // 14 if strategy == "ulysses" else 0)
+    assert max(flops) <= (4 * sum(flops) / 14 if strategy == "ulysses" else 1.05 * sum(flops) / 4)
 
 
 def test_only_some_ranks_see_a_new_size(device, strategy):

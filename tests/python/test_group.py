@@ -23,7 +23,7 @@ WINDOWS = [(1, 3, 1), (3, 1, 3), (1, 1, 1), (3, 4, 3), (1, 3, 3)]
 TOKENS = 5 * 13 * 11
 
 
-@pytest.mark.parametrize("strategy", ["auto", "ring", "ulysses", "demand"])
+@pytest.mark.parametrize("strategy", ["auto", "ring", "ulysses", "demand", "hybrid"])
 @pytest.mark.parametrize("sizes", [[TOKENS], [300, 0, 415], [1, 200, 131, 83, 300]])
 def test_everything_at_once(device, strategy, sizes):
     video, text = qkv(TOKENS, 5, 128, 2, device=device), qkv(21, 5, 128, 2, device=device)
@@ -65,6 +65,12 @@ def test_a_placement_serves_masked_and_dense_layers(device, strategy, masked):
     check(out, *tensors, allowed=tile_windows(GRID, TILE, WINDOWS) if masked else None)
 
 
+def test_without_overlap(device, strategy):
+    tensors = qkv(600, device=device)
+    with local_groups(device, 3) as groups:
+        check(sharded(groups, *tensors, strategy=strategy, overlap=False)[0], *tensors)
+
+
 def test_a_contiguous_placement_without_a_mask_keeps_the_models_order():
     placement = seqweave.Placement.contiguous(10, 3)
     parts = [placement.indices(rank) for rank in range(3)]
@@ -87,7 +93,7 @@ def test_only_the_last_rank_has_padding(device, strategy):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "tensors_moved"), [("ring", 6), ("ulysses", 3), ("demand", 2)]
+    ("strategy", "tensors_moved"), [("ring", 6), ("ulysses", 3), ("demand", 2), ("hybrid", 2)]
 )
 def test_stats(device, strategy, tensors_moved):
     tensors = qkv(512, device=device)
@@ -121,7 +127,7 @@ def test_back_to_back_calls_of_many_rounds_with_changing_plans(device, transport
     keep = torch.rand(1, heads, blocks, blocks).argsort(-1) < 2
     mask = seqweave.BlockMask.from_dense(keep)
     inputs = [qkv(tokens, heads, device=device) for _ in range(2)]
-    strategies = ["ulysses", "demand", "ring"] * 2
+    strategies = ["ulysses", "demand", "ring", "hybrid", "ulysses", "demand"]
 
     def call(group):
         return [

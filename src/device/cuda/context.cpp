@@ -31,6 +31,8 @@ class CudaContext final : public Context {
                    .name = card.name,
                    .uuid = std::string(card.uuid.bytes, sizeof(card.uuid.bytes)),
                    .compute_capability = card.major * 10 + card.minor};
+    check(cudaDeviceGetAttribute(&properties_.numa_node, cudaDevAttrHostNumaId, ordinal),
+          "asking for the GPU's NUMA node");
     multiprocessors_ = card.multiProcessorCount;
     const Guard active = activate();
     if (share.count > 1) {

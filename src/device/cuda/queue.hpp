@@ -12,4 +12,8 @@ using Stream = std::shared_ptr<CUstream_st>;
 std::unique_ptr<Queue> make_queue(Stream stream, int device_multiprocessors);
 std::unique_ptr<Event> make_event();
 
+inline cudaStream_t stream_of(const Queue& queue) {
+  return static_cast<cudaStream_t>(queue.stream());
+}
+
 }  // namespace seqweave::device::cuda

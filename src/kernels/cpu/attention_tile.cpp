@@ -98,6 +98,10 @@ void TileWorker::attend(const QueryRun& run, int groups) {
   // Only valid keys are copied, and blocks fill across runs, so the arithmetic needs no masks.
   for (int index = run.keys_begin; index < run.keys_end; ++index) {
     const KeyRun& keys = work_.keys[index];
+    if (run.mask_row != kNone && keys.block != kNone &&
+        tensors_.valid[run.mask_row + keys.block] == 0) {
+      continue;
+    }
     const TensorSet& set = tensors_.sets[keys.set];
     for (int row = 0; row < keys.rows; ++row) {
       if (keys.valid_index != kNone && tensors_.valid[keys.valid_index + row] == 0) {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "device/cuda/driver.hpp"
+#include "device/cuda/queue.hpp"
 #include "kernels/backends.hpp"
 #include "kernels/cuda/rows.hpp"
 
@@ -8,10 +8,7 @@ namespace seqweave::kernels {
 namespace {
 
 using device::cuda::check;
-
-cudaStream_t stream_of(const device::Queue& queue) {
-  return static_cast<cudaStream_t>(queue.stream());
-}
+using device::cuda::stream_of;
 
 class Pack final : public RowLaunch {
  public:

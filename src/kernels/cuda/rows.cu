@@ -6,50 +6,14 @@
 #include "base/arithmetic.hpp"
 #include "base/state_row.hpp"
 #include "kernels/cuda/rows.hpp"
+#include "kernels/cuda/strided.cuh"
 
 namespace seqweave::kernels::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kWarpLanes = 32;
-
-/// A tensor with its strides in bytes, seen in units that one thread moves at once.
-struct Strided {
-  char* data;
-  const std::int32_t* row_order;
-  std::int64_t batch_stride;
-  std::int64_t token_stride;
-  std::int64_t head_stride;
-  std::int64_t unit_stride;
-  int unit_bytes;
-  int units;  ///< In a row.
-};
-
 struct PackTensors {
   Strided tensors[kRowTensors];
 };
-
-Strided describe(const RowTensor& row_tensor) {
-  const Tensor& tensor = row_tensor.tensor;
-  const auto size = static_cast<int>(element_bytes(tensor.type));
-  Strided strided = {static_cast<char*>(tensor.data),
-                     row_tensor.row_order,
-                     tensor.strides[0] * size,
-                     tensor.strides[1] * size,
-                     tensor.strides[2] * size,
-                     tensor.strides[3] * size,
-                     size,
-                     static_cast<int>(tensor.channels())};
-  const std::int64_t alignment = reinterpret_cast<std::intptr_t>(tensor.data) |
-                                 strided.batch_stride | strided.token_stride | strided.head_stride |
-                                 tensor.channels() * size;
-  if (tensor.strides[3] == 1 && alignment % sizeof(uint4) == 0) {
-    strided.units = strided.units * size / static_cast<int>(sizeof(uint4));
-    strided.unit_bytes = sizeof(uint4);
-    strided.unit_stride = sizeof(uint4);
-  }
-  return strided;
-}
 
 template <class Unit>
 __device__ void move_run(const Strided& tensor, const PackRun& run, bool to_arena, char* arena) {
@@ -65,7 +29,7 @@ __device__ void move_run(const Strided& tensor, const PackRun& run, bool to_aren
     for (int slot = 0; slot < kInFlight; ++slot) {
       const int index = min(first + slot * kThreads, total - 1);
       const int row = run.first_row + index / tensor.units;
-      const int token = tensor.row_order != nullptr ? tensor.row_order[row] : row;
+      const int token = tensor.token(row);
       Unit* const strided = reinterpret_cast<Unit*>(plane + token * tensor.token_stride +
                                                     index % tensor.units * tensor.unit_stride);
       values[slot] = *(to_arena ? strided : packed + index);
@@ -154,10 +118,8 @@ __global__ void __launch_bounds__(kThreads)
     for (std::int64_t item = threadIdx.x; item < rows * tensor.units; item += kThreads) {
       const std::int64_t row = item / tensor.units;
       const std::int64_t token = row / all.heads[index];
-      char* const unit = tensor.data + token / all.tokens[index] * tensor.batch_stride +
-                         token % all.tokens[index] * tensor.token_stride +
-                         row % all.heads[index] * tensor.head_stride +
-                         item % tensor.units * tensor.unit_stride;
+      char* const unit = tensor.at(token / all.tokens[index], token % all.tokens[index],
+                                   row % all.heads[index], item % tensor.units);
       // All ones is a NaN in every floating-point type.
       for (int half = 0; half < tensor.unit_bytes / 2; ++half) {
         reinterpret_cast<std::uint16_t*>(unit)[half] = 0xFFFFU;
@@ -179,7 +141,7 @@ cudaError_t launch_pack(const PackRun* runs, int count, PackDirection direction,
                         const RowMemory& memory, cudaStream_t stream) {
   PackTensors all{};
   for (int index = 0; index < kRowTensors; ++index) {
-    all.tensors[index] = describe(memory.tensors[index]);
+    all.tensors[index] = by_vectors(memory.tensors[index]);
   }
   pack<<<count, kThreads, 0, stream>>>(runs, direction == PackDirection::ToArena, all,
                                        reinterpret_cast<char*>(memory.arena));
@@ -199,7 +161,7 @@ cudaError_t launch_spoil(const std::uint64_t* condition, const std::array<Tensor
                          cudaStream_t stream) {
   SpoiledTensors all{};
   for (int index = 0; index < 4; ++index) {
-    all.tensors[index] = describe({tensors[index], nullptr});
+    all.tensors[index] = by_vectors({tensors[index], nullptr});
     all.batch[index] = tensors[index].batch();
     all.tokens[index] = tensors[index].tokens();
     all.heads[index] = tensors[index].heads();

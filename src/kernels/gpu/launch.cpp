@@ -4,13 +4,16 @@
 #include <mutex>
 #include <numbers>
 
-#include "device/cuda/driver.hpp"
+#include "base/fail.hpp"
+#include "device/cuda/queue.hpp"
 #include "kernels/gpu/schedule.hpp"
+#include "kernels/gpu/select.hpp"
 
 namespace seqweave::kernels::gpu {
 namespace {
 
 using device::cuda::check;
+using device::cuda::stream_of;
 
 /// Loads the code, and fits the figures to the current device.
 std::vector<Variant> load(std::span<const Variant> variants) {
@@ -31,15 +34,16 @@ std::vector<Variant> load(std::span<const Variant> variants) {
       variant.blocks_per_processor = std::max(resident, 1);
     }
   }
+  check(load_select_kernel(), action);
   return loaded;
 }
 
-/// Where the parts of split tiles meet. An area for each launch would cost megabytes for each head
-/// of every cached plan.
-class PartArea {
+/// Where the parts of split tiles meet, and where key lists are written under a dynamic mask. An
+/// area for each launch would cost megabytes for each head of every cached plan.
+class Area {
  public:
-  PartArea(std::span<const Variant> variants, int processors, device::Context& context)
-      : last_use_(context.make_event()) {
+  Area(std::span<const Variant> variants, int processors, device::Context& context)
+      : processors_(processors), last_use_(context.make_event()) {
     std::size_t most_fragments = 0;
     std::size_t most_floats = 0;
     for (const Variant& variant : variants) {
@@ -57,6 +61,17 @@ class PartArea {
     problem.arrivals = reinterpret_cast<std::uint32_t*>(arrivals_.get());
   }
 
+  /// Made at first use.
+  std::span<KeyRun> lists(device::Context& context) {
+    constexpr std::size_t kRunsPerProcessor = 24576;
+    const std::size_t runs = kRunsPerProcessor * std::max(processors_, 16);
+    const std::scoped_lock lock(mutex_);
+    if (!lists_) {
+      lists_ = context.allocate(runs * sizeof(KeyRun));
+    }
+    return {reinterpret_cast<KeyRun*>(lists_.get()), runs};
+  }
+
   /// Puts what `enqueue` adds to the queue after every earlier use.
   template <class Action>
   void use(device::Queue& queue, const Action& enqueue) {
@@ -67,20 +82,54 @@ class PartArea {
   }
 
  private:
+  int processors_;
+  device::Memory lists_;
   device::Memory partials_;
   device::Memory arrivals_;
   std::mutex mutex_;
   std::unique_ptr<device::Event> last_use_;
 };
 
+/// Gives each tile room for all its runs among `capacity`, and returns the tile at which each
+/// batch that fits ends.
+std::vector<int> lay_out_lists(std::vector<Tile>& tiles, std::int64_t capacity,
+                               std::vector<Candidates>& candidates) {
+  std::vector<int> batch_ends;
+  std::int64_t used = 0;
+  for (Tile& tile : tiles) {
+    const std::int32_t runs = tile.queries.keys_end - tile.queries.keys_begin;
+    if (runs > capacity) {
+      fail("a block of queries has {} runs of keys to choose from; expected at most {}", runs,
+           capacity);
+    }
+    if (used + runs > capacity) {
+      batch_ends.push_back(static_cast<int>(candidates.size()));
+      used = 0;
+    }
+    candidates.push_back({tile.queries.keys_begin, tile.queries.keys_end});
+    tile.queries.keys_begin = static_cast<std::int32_t>(used);
+    used += runs;
+  }
+  batch_ends.push_back(static_cast<int>(tiles.size()));
+  return batch_ends;
+}
+
 class Launch final : public AttentionLaunch {
  public:
-  Launch(const AttentionWork& work, Schedule schedule, Bind bind, std::shared_ptr<PartArea> area,
+  Launch(const AttentionWork& work, Schedule schedule, Bind bind, std::shared_ptr<Area> area,
          device::Context& context)
       : variant_(schedule.variant), bind_(bind) {
     problem_.tile_count = static_cast<int>(schedule.tiles.size());
     problem_.head_dim = work.head_dim;
-    if (schedule.slots > 0) {
+    batch_ends_ = {problem_.tile_count};
+    if (std::ranges::any_of(work.queries,
+                            [](const QueryRun& run) { return run.mask_row != kNone; })) {
+      lists_ = area->lists(context);
+      std::vector<Candidates> candidates;
+      batch_ends_ = lay_out_lists(schedule.tiles, std::ssize(lists_), candidates);
+      candidates_ = context.upload(candidates);
+    }
+    if (schedule.slots > 0 || candidates_) {
       area_ = std::move(area);
       area_->describe(problem_);
     }
@@ -101,7 +150,17 @@ class Launch final : public AttentionLaunch {
       return;
     }
     const auto enqueue = [&] {
-      bind_(tensors, problem(tensors), [&](void* parameter) { launch(parameter, queue); });
+      int begin = 0;
+      for (const int end : batch_ends_) {
+        Problem batch = problem(tensors);
+        batch.tiles += begin;
+        batch.tile_count = end - begin;
+        if (candidates_) {
+          select_keys(batch, begin, queue);
+        }
+        bind_(tensors, batch, [&](void* parameter) { launch(parameter, batch.tile_count, queue); });
+        begin = end;
+      }
     };
     if (area_) {
       area_->use(queue, enqueue);
@@ -124,17 +183,32 @@ class Launch final : public AttentionLaunch {
     return result;
   }
 
-  void launch(void* parameter, device::Queue& queue) const {
-    const int blocks =
-        std::min(problem_.tile_count, queue.processors() * variant_.blocks_per_processor);
+  void select_keys(Problem& batch, int first_tile, device::Queue& queue) const {
+    const Selection selection = {
+        reinterpret_cast<Tile*>(tiles_.get()) + first_tile,
+        reinterpret_cast<const Candidates*>(candidates_.get()) + first_tile,
+        batch.tile_count,
+        variant_.step_pieces,
+        batch.keys,
+        batch.valid,
+        lists_.data()};
+    check(launch_select(selection, stream_of(queue)), "launching the kernel that lists kept keys");
+    batch.keys = lists_.data();
+  }
+
+  void launch(void* parameter, int tiles, device::Queue& queue) const {
+    const int blocks = std::min(tiles, queue.processors() * variant_.blocks_per_processor);
     check(cudaLaunchKernel(variant_.entry, dim3(blocks), dim3(variant_.threads), &parameter,
-                           variant_.shared_bytes, static_cast<cudaStream_t>(queue.stream())),
+                           variant_.shared_bytes, stream_of(queue)),
           "launching the attention kernel");
   }
 
   Variant variant_;
   Bind bind_;
-  std::shared_ptr<PartArea> area_;  ///< Null if no tile is split.
+  std::shared_ptr<Area> area_;  ///< Null if the launch does not use it.
+  std::vector<int> batch_ends_;
+  device::Memory candidates_;  ///< Null without a dynamic mask.
+  std::span<KeyRun> lists_;
   device::Memory tiles_;
   device::Memory keys_;
   Problem problem_;
@@ -148,7 +222,7 @@ class Kernel final : public AttentionKernel {
         bind_(bind),
         context_(&context),
         processors_(context.make_queue()->processors()),
-        area_(std::make_shared<PartArea>(variants_, processors_, context)) {}
+        area_(std::make_shared<Area>(variants_, processors_, context)) {}
 
   std::string name() const override { return name_; }
 
@@ -165,7 +239,7 @@ class Kernel final : public AttentionKernel {
   Bind bind_;
   device::Context* context_;
   int processors_;
-  std::shared_ptr<PartArea> area_;
+  std::shared_ptr<Area> area_;
 };
 
 }  // namespace

@@ -131,8 +131,9 @@ class Dealer {
     int parts = 0;
     for (int done = 0; done < steps; ++parts) {
       const std::int64_t start = free_times_.top();
-      const bool has_slots = schedule_.slots + parts + 2 <= slot_limit_;
-      const int taken = has_slots ? steps_to_take(start, steps - done, steps) : steps - done;
+      // Under a dynamic mask `steps` is only a bound, so there is no telling where to cut.
+      const bool may_cut = queries.mask_row == kNone && schedule_.slots + parts + 2 <= slot_limit_;
+      const int taken = may_cut ? steps_to_take(start, steps - done, steps) : steps - done;
       free_times_.pop();
       free_times_.push(start + time_of(taken, schedule_.variant));
       Tile& tile = schedule_.tiles.emplace_back(Tile{.queries = queries, .steps = taken});

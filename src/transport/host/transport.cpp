@@ -1,8 +1,10 @@
 #include "transport/transport.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -29,6 +31,17 @@ void check(bool succeeded, std::string_view action, std::size_t bytes) {
   }
 }
 
+void prefer_node(std::span<std::byte> pages, int node) {
+  constexpr int kWordBits = 64;
+  if (node >= 0) {
+    std::vector<std::uint64_t> nodes(node / kWordBits + 2);
+    nodes[node / kWordBits] = std::uint64_t{1} << (node % kWordBits);
+    // Containers often forbid this call. The pages then lie where they are first touched.
+    syscall(SYS_mbind, pages.data(), pages.size(), MPOL_PREFERRED, nodes.data(),
+            nodes.size() * kWordBits, 0);
+  }
+}
+
 /// An open file and its mapping.
 class Segment {
  public:
@@ -49,10 +62,12 @@ class Segment {
     return fstat(descriptor_, &status) == 0 ? status.st_ino : 0;
   }
 
-  std::byte* map(device::Context& context, std::size_t bytes) {
+  /// `numa_node` is for pages that nobody has touched yet; negative for any.
+  std::byte* map(device::Context& context, std::size_t bytes, int numa_node) {
     void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
     check(data != MAP_FAILED, "map", bytes);
     bytes_ = {static_cast<std::byte*>(data), bytes};
+    prefer_node(bytes_, numa_node);
     pinned_ = context.pin(bytes_);
     return bytes_.data();
   }
@@ -81,7 +96,8 @@ class HostTransport final : public Transport {
     const auto segment = std::make_shared<Segment>(descriptor);
     check(fchmod(descriptor, S_IRUSR | S_IWUSR) == 0, "protect", bytes);
     check(ftruncate(descriptor, static_cast<off_t>(bytes)) == 0, "reserve", bytes);
-    SharedBuffer buffer = {{segment, segment->map(*context_, bytes)}, {}};
+    SharedBuffer buffer = {
+        {segment, segment->map(*context_, bytes, context_->properties().numa_node)}, {}};
     const FileAddress address = {getpid(), descriptor, segment->inode()};
     static_assert(sizeof(address) <= sizeof(buffer.handle.address));
     std::memcpy(buffer.handle.address.data(), &address, sizeof(address));
@@ -102,7 +118,7 @@ class HostTransport final : public Transport {
           "user in one PID namespace",
           path, reason);
     }
-    return {segment, segment->map(*context_, whole_pages(handle.bytes))};
+    return {segment, segment->map(*context_, whole_pages(handle.bytes), -1)};
   }
 
   device::Context* context_;

@@ -88,7 +88,7 @@ bool Case::keeps(int plane, std::int64_t query, std::int64_t key) const {
 }
 
 plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::Strategy strategy) {
-  plan::Plan plan = planner::make_plan(problem, fabric, strategy);
+  plan::Plan plan = planner::make_plan(problem, fabric, {strategy}).plan;
   verify::verify(problem, plan);
   return plan;
 }

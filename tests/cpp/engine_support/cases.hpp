@@ -9,8 +9,9 @@
 
 namespace seqweave::testing {
 
-inline constexpr std::array<planner::Strategy, 3> kStrategies = {
-    planner::Strategy::Ring, planner::Strategy::Ulysses, planner::Strategy::Demand};
+inline constexpr std::array<planner::Strategy, 4> kStrategies = {
+    planner::Strategy::Ring, planner::Strategy::Ulysses, planner::Strategy::Demand,
+    planner::Strategy::Hybrid};
 
 /// A problem, with its mask also as a plain table that owes nothing to the library.
 struct Case {
@@ -36,6 +37,11 @@ struct Case {
   std::vector<std::int32_t> tokens_of(int rank) const;
   bool keeps(int plane, std::int64_t query, std::int64_t key) const;
   Problem problem() const { return {shape, holdings, mask, placement}; }
+  /// The same, with a mask of these blocks that only the device knows.
+  Problem dynamic_problem() const {
+    const BlockGrid grid(query_block, key_block);
+    return {shape, holdings, std::nullopt, placement, &grid};
+  }
 };
 
 /// Plans, and has the verifier prove the plan.

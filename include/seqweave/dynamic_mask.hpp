@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "seqweave/tensor.hpp"
+
+// Masks that exist only on the device, and may change with every call.
+
+namespace seqweave {
+
+/// How the sequence, without its text, is cut into blocks. Immutable, and cheap to copy.
+class BlockGrid {
+ public:
+  /// `token_order` has the model-order token at each position; empty if they are the same.
+  explicit BlockGrid(std::int64_t query_block_size = 128, std::int64_t key_block_size = 128,
+                     std::span<const std::int32_t> token_order = {});
+
+  std::int64_t query_block_size() const { return query_block_size_; }
+  std::int64_t key_block_size() const { return key_block_size_; }
+  std::span<const std::int32_t> token_order() const { return *token_order_; }
+  std::uint64_t hash() const { return hash_; }
+
+ private:
+  std::int64_t query_block_size_;
+  std::int64_t key_block_size_;
+  std::shared_ptr<const std::vector<std::int32_t>> token_order_;
+  std::uint64_t hash_;
+};
+
+/// Chooses blocks by the product of each block's mean query and mean key, over valid tokens. The
+/// choice does not depend on how the tokens are spread over ranks.
+class Predictor {
+ public:
+  enum class Rule : std::uint8_t { TopK, TopP };
+
+  /// Each query block keeps its best ceil(density * key blocks) key blocks.
+  static Predictor top_k(double density, BlockGrid grid = BlockGrid());
+  /// Each query block keeps the fewest best key blocks whose softmax mass reaches `mass`.
+  static Predictor top_p(double mass, BlockGrid grid = BlockGrid());
+
+  Rule rule() const { return rule_; }
+  double share() const { return share_; }
+  const BlockGrid& grid() const { return grid_; }
+
+ private:
+  Predictor(Rule rule, double share, BlockGrid grid);
+
+  Rule rule_;
+  double share_;
+  BlockGrid grid_;
+};
+
+/// One rank's rows of a mask: one for each query block of which it holds a token, in order.
+struct MaskRows {
+  Tensor keep;  ///< Bool [batch or 1, rows, heads or 1, key blocks], on the rank's device.
+  BlockGrid grid;
+};
+
+using DynamicMask = std::variant<Predictor, MaskRows>;
+
+}  // namespace seqweave

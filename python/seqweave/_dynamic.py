@@ -1,0 +1,85 @@
+"""Masks that exist only on the device, and may change with every call."""
+
+import torch
+
+from seqweave import _arguments, _core
+
+BlockSize = int | tuple[int, int]
+
+
+def _grid(block_size: object, token_order: object) -> _core.BlockGrid:
+    query, key = _arguments.block_sizes(block_size)
+    return _core.BlockGrid(query, key, _arguments.token_order(token_order))
+
+
+class Predictor:
+    """Chooses blocks inside the call, by the product of each block's mean query and mean key."""
+
+    _core: _core.Predictor
+
+
+class TopK(Predictor):
+    """Each block of queries keeps its best `ceil(density * key blocks)` blocks of keys.
+
+    Blocks follow the model's order, or `token_order`: the model-order token at each position.
+    """
+
+    def __init__(
+        self,
+        density: float,
+        block_size: BlockSize = 128,
+        *,
+        token_order: torch.Tensor | None = None,
+    ) -> None:
+        self._core = _core.top_k(
+            _arguments.real("density", density), _grid(block_size, token_order)
+        )
+
+
+class TopP(Predictor):
+    """Each block of queries keeps the fewest best blocks of keys whose softmax mass reaches `p`.
+
+    Blocks follow the model's order, or `token_order`: the model-order token at each position.
+    """
+
+    def __init__(
+        self, p: float, block_size: BlockSize = 128, *, token_order: torch.Tensor | None = None
+    ) -> None:
+        self._core = _core.top_p(_arguments.real("p", p), _grid(block_size, token_order))
+
+
+class Rows:
+    """This rank's rows of a mask, on its device: the caller's own, or from `Group.predict`.
+
+    `keep` is bool [batch or 1, heads or 1, rows, key blocks], with a row for each block of queries
+    of which the rank holds a token, in order. It is read in stream order, never by the host.
+    """
+
+    def __init__(
+        self,
+        keep: torch.Tensor,
+        block_size: BlockSize = 128,
+        *,
+        token_order: torch.Tensor | None = None,
+    ) -> None:
+        axes = ("batch or 1", "heads or 1", "rows", "key blocks")
+        self._keep = _arguments.tensor("keep", keep, axes, (torch.bool,))
+        self._grid = _grid(block_size, token_order)
+        self._ready: torch.cuda.Event | None = None
+
+    @property
+    def keep(self) -> torch.Tensor:
+        """The rows, for use on the current stream."""
+        if self._ready is not None:
+            stream = torch.cuda.current_stream(self._keep.device)
+            stream.wait_event(self._ready)
+            self._keep.record_stream(stream)
+        return self._keep
+
+
+def predicted_rows(
+    keep: torch.Tensor, predictor: Predictor, ready: torch.cuda.Event | None
+) -> Rows:
+    rows = Rows.__new__(Rows)
+    rows._keep, rows._grid, rows._ready = keep, predictor._core.grid, ready
+    return rows

@@ -1,0 +1,208 @@
+#include "base/arithmetic.hpp"
+#include "base/limits.hpp"
+#include "base/pooling.hpp"
+#include "kernels/cuda/prediction.hpp"
+#include "kernels/cuda/strided.cuh"
+
+namespace seqweave::kernels::cuda {
+namespace {
+
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+constexpr int kWarps = kThreads / kWarpLanes;
+constexpr int kScoreBytes = kMaxDynamicKeyBlocks * sizeof(float);
+
+/// Writes every block's mean as [plane][channel][block], so that `choose` reads along the blocks.
+__global__ void __launch_bounds__(kThreads)
+    find_means(ChoiceShape shape, const BlockSummary* summaries, const std::int64_t* sums,
+               char* arena) {
+  const int blocks = shape.key_blocks + shape.query_blocks;
+  const int block = blockIdx.y * kWarpLanes + threadIdx.x % kWarpLanes;
+  const std::int64_t plane = blockIdx.x;
+  if (block >= blocks) {
+    return;
+  }
+  const BlockSummary summary = summaries[block];
+  float* const means =
+      reinterpret_cast<float*>(arena + shape.means) + plane * shape.head_dim * blocks;
+  for (int channel = threadIdx.x / kWarpLanes; channel < shape.head_dim; channel += kWarps) {
+    std::int64_t sum = 0;
+    std::int64_t count = 0;
+    for (int part = summary.sums_begin; part < summary.sums_end; ++part) {
+      const auto* entry = reinterpret_cast<const std::int64_t*>(
+          arena + sums[part] + plane * sum_entry_bytes(shape.head_dim));
+      sum += entry[channel];
+      count += entry[shape.head_dim];
+    }
+    means[channel * blocks + block] =
+        summary.mean < 0 ? mean_of(sum, count)
+                         : reinterpret_cast<const float*>(
+                               arena + summary.mean)[plane * shape.head_dim + channel];
+  }
+}
+
+/// An unsigned number that sorts as the score does; 0 for NaN.
+__device__ std::uint32_t to_rank(float score) {
+  // Adding zero turns -0 into +0.
+  const std::uint32_t bits = __float_as_uint(score + 0.0F);
+  return isnan(score) ? 0 : bits ^ (bits >> 31U != 0 ? 0xFFFFFFFFU : 0x80000000U);
+}
+
+__device__ float to_score(std::uint32_t rank) {
+  return __uint_as_float(rank ^ (rank >> 31U != 0 ? 0x80000000U : 0xFFFFFFFFU));
+}
+
+/// One row of scores, with which a whole warp works.
+class Row {
+ public:
+  __device__ Row(const ChoiceShape& shape, const std::uint32_t* ranks)
+      : shape_(shape), ranks_(ranks) {
+    std::uint32_t best = 0;
+    for (int block = lane(); block < shape.key_blocks; block += kWarpLanes) {
+      best = max(best, ranks[block]);
+    }
+    peak_ = to_score(__reduce_max_sync(kAllLanes, best));
+  }
+
+  /// Finds the lowest rank that is kept, bit by bit, rather than sorting.
+  __device__ void choose(char* keep, std::int64_t keep_stride) const {
+    const std::uint64_t target = target_weight(shape_, weight_from(1));
+    std::uint32_t lowest = 0;
+    for (std::uint32_t bit = 0x80000000U; bit != 0; bit >>= 1U) {
+      lowest |= weight_from(lowest | bit) >= target ? bit : 0;
+    }
+    // With no valid block the target is 0, and `lowest` is above every rank.
+    const std::uint64_t missing = target == 0 ? 0 : target - weight_from(lowest + 1);
+    std::uint64_t ties_left = (missing + weight(lowest) - 1) / weight(lowest);
+    for (int first = 0; first < shape_.key_blocks; first += kWarpLanes) {
+      const int block = first + lane();
+      const std::uint32_t rank = block < shape_.key_blocks ? ranks_[block] : 0;
+      const unsigned ties = __ballot_sync(kAllLanes, rank == lowest);
+      const auto ties_before = static_cast<std::uint64_t>(__popc(ties & ((1U << lane()) - 1)));
+      if (block < shape_.key_blocks) {
+        keep[block * keep_stride] =
+            static_cast<char>(rank > lowest || (rank == lowest && ties_before < ties_left));
+      }
+      ties_left -= min(ties_left, static_cast<std::uint64_t>(__popc(ties)));
+    }
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarpLanes; }
+
+  __device__ std::uint32_t weight(std::uint32_t rank) const {
+    if (shape_.rule == Predictor::Rule::TopK) {
+      return 1;
+    }
+    return static_cast<std::uint32_t>(fmaxf(kFullWeight * __expf(to_score(rank) - peak_), 1.0F));
+  }
+
+  /// Of the blocks with at least that rank.
+  __device__ std::uint64_t weight_from(std::uint32_t lowest) const {
+    std::uint64_t total = 0;
+    for (int block = lane(); block < shape_.key_blocks; block += kWarpLanes) {
+      total += ranks_[block] >= lowest ? weight(ranks_[block]) : 0;
+    }
+    // A lane's total is below 2^40, so each half adds up within 32 bits.
+    const std::uint64_t high = __reduce_add_sync(kAllLanes, static_cast<unsigned>(total >> 20U));
+    return (high << 20U) + __reduce_add_sync(kAllLanes, static_cast<unsigned>(total & 0xFFFFFU));
+  }
+
+  const ChoiceShape& shape_;
+  const std::uint32_t* ranks_;
+  float peak_;
+};
+
+/// A thread block scores `rows` query blocks of one plane, and then each warp chooses for one.
+/// Every score adds its channels in order, so it does not depend on which rows share the block.
+__global__ void __launch_bounds__(kThreads)
+    choose(const __grid_constant__ ChoiceShape shape, int rows, float scale, int heads,
+           Strided keep, const char* arena) {
+  extern __shared__ std::uint32_t ranks[];
+  __shared__ float4 queries[kMaxHeadDim][kWarps / 4];
+  const int blocks = shape.key_blocks + shape.query_blocks;
+  const int row_groups = (shape.query_blocks + rows - 1) / rows;
+  const std::int64_t plane = blockIdx.x / row_groups;
+  const int first_row = blockIdx.x % row_groups * rows;
+  const float* const means =
+      reinterpret_cast<const float*>(arena + shape.means) + plane * shape.head_dim * blocks;
+
+  for (int index = threadIdx.x; index < shape.head_dim * kWarps; index += kThreads) {
+    const int row = min(first_row + index % kWarps, shape.query_blocks - 1);
+    reinterpret_cast<float*>(queries)[index] =
+        means[index / kWarps * blocks + shape.key_blocks + row];
+  }
+  __syncthreads();
+  for (int block = threadIdx.x; block < shape.key_blocks; block += kThreads) {
+    float products[kWarps] = {};
+#pragma unroll 8
+    for (int channel = 0; channel < shape.head_dim; ++channel) {
+      const float key = means[channel * blocks + block];
+      const float4 low = queries[channel][0];
+      const float4 high = queries[channel][1];
+      const float query[kWarps] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+      for (int row = 0; row < kWarps; ++row) {
+        products[row] = fmaf(query[row], key, products[row]);
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < kWarps; ++row) {
+      if (row < rows) {
+        ranks[row * shape.key_blocks + block] = to_rank(products[row] * scale);
+      }
+    }
+  }
+  __syncthreads();
+  const int warp = threadIdx.x / kWarpLanes;
+  if (warp < rows && first_row + warp < shape.query_blocks) {
+    Row(shape, ranks + warp * shape.key_blocks)
+        .choose(keep.at(plane / heads, first_row + warp, plane % heads, 0), keep.unit_stride);
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    find_needs(Strided keep, int heads, int rows, std::uint8_t* needs) {
+  const std::int64_t plane = blockIdx.x;
+  const int block = blockIdx.y * kThreads + threadIdx.x;
+  if (block < keep.units) {
+    char any = 0;
+#pragma unroll 16
+    for (int row = 0; row < rows; ++row) {
+      any |= *keep.at(plane / heads, row, plane % heads, block);
+    }
+    needs[plane * keep.units + block] = any;
+  }
+}
+
+}  // namespace
+
+cudaError_t load_choice_kernels() {
+  cudaFuncAttributes attributes{};
+  cudaFuncGetAttributes(&attributes, find_means);
+  cudaFuncGetAttributes(&attributes, find_needs);
+  return cudaFuncSetAttribute(choose, cudaFuncAttributeMaxDynamicSharedMemorySize, kScoreBytes);
+}
+
+cudaError_t launch_choice(const ChoiceShape& shape, const BlockSummary* blocks,
+                          const std::int64_t* sums, const RowMemory& memory, cudaStream_t stream) {
+  auto* const arena = reinterpret_cast<char*>(memory.arena);
+  const dim3 grid(shape.planes, ceil_div(shape.key_blocks + shape.query_blocks, kWarpLanes));
+  find_means<<<grid, kThreads, 0, stream>>>(shape, blocks, sums, arena);
+
+  const RowTensor& keep = memory.tensors[shape.keep_tensor];
+  const int rows = std::min<int>(kWarps, kMaxDynamicKeyBlocks / shape.key_blocks);
+  choose<<<shape.planes * ceil_div(shape.query_blocks, rows), kThreads,
+           rows * shape.key_blocks * sizeof(float), stream>>>(
+      shape, rows, memory.scale, static_cast<int>(keep.tensor.heads()), by_elements(keep), arena);
+  return cudaGetLastError();
+}
+
+cudaError_t launch_needs(const Tensor& keep, std::uint8_t* needs, cudaStream_t stream) {
+  const dim3 grid(keep.batch() * keep.heads(), ceil_div(keep.channels(), kThreads));
+  find_needs<<<grid, kThreads, 0, stream>>>(by_elements({keep, nullptr}),
+                                            static_cast<int>(keep.heads()),
+                                            static_cast<int>(keep.tokens()), needs);
+  return cudaGetLastError();
+}
+
+}  // namespace seqweave::kernels::cuda

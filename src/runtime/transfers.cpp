@@ -1,0 +1,67 @@
+#include "runtime/transfers.hpp"
+
+#include <algorithm>
+
+namespace seqweave::runtime {
+
+void Transfers::begin_call(const Program& program) {
+  shape_ = program.shape;
+  staged_needs_.assign(program.needs_bytes, 0);
+  for (int peer = 0; peer < board_.size(); ++peer) {
+    board_.carried(board_.rank(), peer) = {};
+    if (program.needs_bytes > 0 && fabric_.route(board_.rank(), peer) == Route::Staged) {
+      std::transform(staged_needs_.begin(), staged_needs_.end(), needs_of(peer),
+                     staged_needs_.begin(), std::bit_or());
+    }
+  }
+}
+
+const std::uint8_t* Transfers::needs_of(int rank) const {
+  return reinterpret_cast<const std::uint8_t*>(workspace_.resolve({rank, plan::Space::Staging, 0}));
+}
+
+void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queue) {
+  const std::int64_t size = row_bytes(shape_, plan::RowKind::Elements);
+  copies_.clear();
+  for (const Transfer& transfer : transfers) {
+    if (!transfer.gate) {
+      add(transfer, 0, transfer.bytes);
+      continue;
+    }
+    const bool goes_up = transfer.to.space() == plan::Space::Staging;
+    const std::uint8_t* const needs =
+        (goes_up ? staged_needs_.data() : needs_of(transfer.to.rank())) +
+        transfer.gate.plane * shape_.key_blocks;
+    const std::int64_t first = transfer.gate.first_token;
+    for_each_block({first, first + transfer.bytes / size}, shape_.key_block_size,
+                   [&](std::int64_t block, TokenRange part) {
+                     if (needs[block] != 0) {
+                       add(transfer, (part.begin - first) * size, part.size() * size);
+                     }
+                   });
+  }
+  queue.copy(copies_);
+}
+
+void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes) {
+  const int self = board_.rank();
+  if (transfer.to.rank() != self) {
+    board_.carried(self, transfer.to.rank()).pushed_bytes += bytes;
+  } else if (transfer.from.rank() != self) {
+    board_.carried(self, transfer.from.rank()).pulled_bytes += bytes;
+  }
+  std::byte* const to = workspace_.resolve(transfer.to) + skipped_bytes;
+  const std::byte* const from = workspace_.resolve(transfer.from) + skipped_bytes;
+  // Two allocations can lie side by side, but a copy must stay within one.
+  const bool same_memories =
+      transfer.from.rank() == last_ranks_.first && transfer.to.rank() == last_ranks_.second;
+  last_ranks_ = {transfer.from.rank(), transfer.to.rank()};
+  if (!copies_.empty() && same_memories && copies_.back().to + copies_.back().bytes == to &&
+      copies_.back().from + copies_.back().bytes == from) {
+    copies_.back().bytes += bytes;
+  } else {
+    copies_.push_back({to, from, static_cast<std::size_t>(bytes)});
+  }
+}
+
+}  // namespace seqweave::runtime

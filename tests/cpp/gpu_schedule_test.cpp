@@ -1,0 +1,137 @@
+// How the GPU kernels cut work into tiles. None of this needs a GPU.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "kernels/gpu/schedule.hpp"
+#include "seqweave/error.hpp"
+
+namespace seqweave::kernels::gpu {
+namespace {
+
+constexpr std::array kVariants = {Variant{.channels = 128,
+                                          .tile_rows = 128,
+                                          .step_pieces = 3,
+                                          .blocks_per_processor = 1,
+                                          .speed = 660},
+                                  Variant{.channels = 128,
+                                          .tile_rows = 64,
+                                          .step_pieces = 2,
+                                          .blocks_per_processor = 2,
+                                          .speed = 540}};
+
+/// Adds queries on new rows, with key runs of the given lengths.
+void add_run(AttentionWork& work, int head, int rows, const std::vector<int>& key_rows) {
+  const int row =
+      work.queries.empty() ? 0 : work.queries.back().query_row + work.queries.back().rows;
+  const auto begin = static_cast<std::int32_t>(work.keys.size());
+  for (const int length : key_rows) {
+    work.keys.push_back({.rows = length});
+  }
+  work.queries.push_back({.head = head,
+                          .rows = rows,
+                          .query_row = row,
+                          .keys_begin = begin,
+                          .keys_end = static_cast<std::int32_t>(work.keys.size())});
+}
+
+/// A piece as its key run and its first row in it.
+using Pieces = std::vector<std::pair<int, int>>;
+
+void walk(const AttentionWork& work, const QueryRun& run, int row, int most, Pieces& pieces) {
+  for (int index = run.keys_begin; index < run.keys_end; ++index, row = 0) {
+    for (; row < work.keys[index].rows && most > 0; row += kPieceRows, --most) {
+      pieces.emplace_back(index, row);
+    }
+  }
+}
+
+/// The share of the blocks' time that they are busy, counted in steps.
+double utilisation(const Schedule& schedule, int processors) {
+  std::vector<double> busy(processors * schedule.variant.blocks_per_processor);
+  double total = 0;
+  for (const Tile& tile : schedule.tiles) {
+    *std::ranges::min_element(busy) += tile.steps;
+    total += tile.steps;
+  }
+  return total / busy.size() / std::ranges::max(busy);
+}
+
+TEST(GpuSchedule, EveryQueryMeetsEachPieceOnceAndSlotsAreDistinct) {
+  std::minstd_rand random(1);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  for (int trial = 0; trial < 300; ++trial) {
+    AttentionWork work{.head_dim = 128};
+    for (int runs = 1 + below(40); runs > 0; --runs) {
+      std::vector<int> lengths(below(6));
+      std::ranges::generate(lengths, [&] { return 1 + below(below(4) == 0 ? 30000 : 300); });
+      add_run(work, below(3), 1 + below(trial % 2 == 0 ? 64 : 700), lengths);
+    }
+    const int processors = 1 + below(132);
+    const Schedule schedule = make_schedule(work, kVariants, processors);
+
+    std::map<int, Pieces> seen;
+    std::map<int, int> rows;
+    int slots = 0;
+    for (const Tile& tile : schedule.tiles) {
+      ASSERT_GE(tile.steps, 1);
+      walk(work, tile.queries, tile.skipped_rows, tile.steps * schedule.variant.step_pieces,
+           seen[tile.queries.query_row]);
+      rows[tile.queries.query_row] = tile.queries.rows;
+      if (tile.part.count > 1) {
+        ASSERT_EQ(tile.part.first_slot + tile.part.index, slots++);
+      }
+    }
+    ASSERT_EQ(slots, schedule.slots);
+    ASSERT_LE(slots, kSlotsPerBlock * processors * schedule.variant.blocks_per_processor);
+    for (const QueryRun& run : work.queries) {
+      Pieces expected;
+      walk(work, run, 0, std::numeric_limits<int>::max(), expected);
+      for (int first = 0; first < run.rows; first += schedule.variant.tile_rows) {
+        ASSERT_EQ(rows[run.query_row + first],
+                  std::min(schedule.variant.tile_rows, run.rows - first));
+        ASSERT_EQ(seen[run.query_row + first], expected) << "trial " << trial;
+      }
+    }
+  }
+}
+
+TEST(GpuSchedule, ChoosesTheTileThatWastesLeast) {
+  for (const auto& [rows, tile_rows] : {std::pair(64, 64), {128, 128}, {192, 64}, {1000, 128}}) {
+    AttentionWork work{.head_dim = 128};
+    add_run(work, 0, rows, {6000});
+    EXPECT_EQ(make_schedule(work, kVariants, 16).variant.tile_rows, tile_rows) << rows;
+  }
+}
+
+TEST(GpuSchedule, DenseRowsInASparseHeadLeaveNoBlockIdle) {
+  AttentionWork work{.head_dim = 128};
+  add_run(work, 0, 115200, {3840});
+  add_run(work, 0, 256, {115456});
+  for (const int processors : {16, 64, 132}) {
+    EXPECT_GT(utilisation(make_schedule(work, kVariants, processors), processors), 0.9)
+        << processors;
+  }
+}
+
+TEST(GpuSchedule, OneTileTooManyDoesNotCostAWave) {
+  for (const int processors : {16, 132}) {
+    AttentionWork work{.head_dim = 128};
+    add_run(work, 0, (2 * processors + 1) * 128, {20000});
+    EXPECT_GT(utilisation(make_schedule(work, kVariants, processors), processors), 0.93)
+        << processors;
+  }
+}
+
+TEST(GpuSchedule, RefusesWhatNoVariantServes) {
+  EXPECT_THROW(make_schedule({.head_dim = 136}, kVariants, 1), ArgumentError);
+  EXPECT_THROW(make_schedule({.head_dim = 20}, kVariants, 1), ArgumentError);
+  EXPECT_THROW(make_schedule({.type = ElementType::Float32, .head_dim = 64}, kVariants, 1),
+               ArgumentError);
+}
+
+}  // namespace
+}  // namespace seqweave::kernels::gpu

@@ -1,0 +1,224 @@
+"""Static masks, against their definitions token by token."""
+
+import itertools
+import math
+import pickle
+import re
+
+import pytest
+import torch
+from torch.nn.attention import flex_attention as flex
+
+import seqweave
+from seqweave import BlockMask, masks
+from support import check, expand, local_groups, qkv, sharded, tile_windows
+
+
+def check_mask(device, mask, allowed, token_order=None):
+    """`allowed` is bool [batch, heads or 1, tokens, tokens], along the mask's own order."""
+    if token_order is not None:
+        position = token_order.argsort()
+        allowed = allowed[:, :, position][:, :, :, position]
+    tensors = qkv(allowed.shape[2], 2, batch=allowed.shape[0], device=device)
+    out, lse = seqweave.attention(*tensors, mask=mask, return_lse=True)
+    check(out, *tensors, lse=lse, allowed=allowed)
+    with local_groups(device, 3) as groups:
+        out, lse = sharded(groups, *tensors, mask=mask, strategy="demand")
+    check(out, *tensors, lse=lse, allowed=allowed)
+
+
+def radial_by_definition(frames, size, decay, sink, block):
+    tokens = frames * size
+    blocks = math.ceil(tokens / block)
+    keep = torch.zeros(blocks, blocks, dtype=torch.bool)
+    apart = (torch.arange(size)[:, None] - torch.arange(size)).abs()
+    for i, j in itertools.product(range(frames), repeat=2):
+        distance = abs(i - j)
+        length = 2 ** (size.bit_length() - distance.bit_length())
+        if distance <= 1 or (sink and j == 0):
+            pair = apart >= 0
+        elif length >= 128 or distance % int(128 / length) == 0:
+            pair = apart <= max(decay * length, block)
+        else:
+            continue
+        (row, top), (column, left) = divmod(i * size, block), divmod(j * size, block)
+        pads = (left, -(left + size) % block, top, -(top + size) % block)
+        padded = torch.nn.functional.pad(pair, pads)
+        counts = padded.unflatten(1, (-1, block)).unflatten(0, (-1, block)).sum(1)
+        kept = 5 * (counts > block / 3).sum(2) > 3 * (counts > 0).sum(2)
+        keep[row : row + kept.shape[0], column : column + kept.shape[1]] |= kept
+    if tokens % block:
+        keep[-1] = keep[:, -1] = True
+    return expand(keep[None, None], block, tokens)
+
+
+@pytest.mark.parametrize(
+    ("grid", "decay", "sink", "block"),
+    [((5, 8, 32), 0.2, False, 32), ((7, 9, 15), 0.5, True, 16), ((18, 5, 10), 1, False, 64)],
+)
+def test_radial(device, grid, decay, sink, block):
+    allowed = radial_by_definition(grid[0], grid[1] * grid[2], decay, sink, block)
+    assert not allowed.all()
+    check_mask(device, masks.radial(grid, decay, sink=sink, block_size=block), allowed)
+
+
+@pytest.mark.parametrize(
+    ("frames", "decay", "sink", "blocks"),
+    [(18, 0.2, True, 83_728), (20, 0.8, True, 126_912), (30, 0.95, False, 222_452)],
+)
+def test_radial_at_the_shapes_of_wan_and_hunyuan(frames, decay, sink, blocks):
+    mask = masks.radial((frames, 48, 80), decay, sink=sink)
+    assert round(mask.density * (frames * 30) ** 2) == blocks
+
+
+def test_radial_leaves_no_query_of_tiny_frames_without_keys():
+    _, lse = seqweave.attention(*qkv(512), mask=masks.radial((32, 4, 4), 1), return_lse=True)
+    assert lse.isfinite().all()
+
+
+def as_lists(keep):
+    """Kept blocks first, in random order."""
+    return (keep + torch.rand(keep.shape) / 2).argsort(-1, descending=True), keep.sum(-1)
+
+
+@pytest.fixture(params=["model order", "own order"])
+def order(request):
+    """For 300 tokens."""
+    return torch.randperm(300) if request.param == "own order" else None
+
+
+def test_from_dense(device, order):
+    keep = torch.rand(2, 2, 5, 10) < 0.5
+    mask = BlockMask.from_dense(keep, (64, 32), token_order=order)
+    check_mask(device, mask, expand(keep, (64, 32), 300), order)
+
+
+@pytest.mark.parametrize(("block_size", "tokens"), [((64, 64), None), ((128, 32), 300)])
+def test_from_bsr(device, order, block_size, tokens):
+    keep = torch.rand(*(math.ceil(300 / size) for size in block_size)) < 0.6
+    keep[1] = False
+    indptr = torch.nn.functional.pad(keep.sum(1).cumsum(0), (1, 0)).to(device)
+    indices = keep.nonzero()[:, 1].int().to(device)
+    mask = BlockMask.from_bsr(indptr, indices, block_size, tokens=tokens, token_order=order)
+    check_mask(device, mask, expand(keep[None, None], block_size, 300), order)
+
+
+def test_from_indices_with_valid_lengths(device, order):
+    keep = torch.rand(2, 2, 5, 5) < 0.6
+    indices, counts = as_lists(keep)
+    indices[torch.arange(5) >= counts[..., None]] = -1
+    lengths = torch.tensor([64, 17, 0, 48, 30])
+    mask = BlockMask.from_indices(indices, counts, 64, key_lengths=lengths, token_order=order)
+    valid = (torch.arange(64) < lengths[:, None]).flatten()[:300]
+    check_mask(device, mask, expand(keep, 64, 300) & valid, order)
+
+
+FRAME = torch.arange(300) // 45
+MASK_MODS = {
+    "whole blocks and a ragged end": lambda b, h, q, k: (q // 64 + k // 64 + h) % 2 == 0,
+    "frames that straddle blocks": lambda b, h, q, k: (FRAME[q] - FRAME[k]).abs() <= h + b,
+    "padded keys": lambda b, h, q, k: k < 100 + 77 * b,
+}
+
+
+@pytest.mark.parametrize("name", MASK_MODS)
+def test_from_flex(device, order, name):
+    block_mask = flex.create_block_mask(MASK_MODS[name], 2, 2, 300, 300, "cpu", BLOCK_SIZE=64)
+    assert block_mask.kv_num_blocks.any()
+    allowed = flex.create_mask(MASK_MODS[name], 2, 2, 300, 300, "cpu")
+    check_mask(device, BlockMask.from_flex(block_mask, token_order=order), allowed, order)
+
+
+@pytest.mark.parametrize("mask_mod", [None, lambda b, h, q, k: k % 64 < 50])
+def test_from_flex_applies_mask_mod_to_partial_blocks_only(device, mask_mod):
+    kinds = torch.randint(3, (1, 2, 4, 4))
+    lists = [part.int() for kind in (1, 2) for part in reversed(as_lists(kinds == kind))]
+    block_mask = flex.BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=64, mask_mod=mask_mod)
+    columns = torch.arange(256) % 64 < (50 if mask_mod else 64)
+    allowed = expand(kinds == 2, 64, 256) | (expand(kinds == 1, 64, 256) & columns)
+    check_mask(device, BlockMask.from_flex(block_mask), allowed)
+
+
+def test_sliding_tile_masks_on_alternating_grids_stay_apart(device):
+    shapes = [((2, 8, 12), (1, 4, 4)), ((2, 8, 12), (2, 2, 4)), ((2, 12, 8), (2, 2, 4))]
+    made = [masks.sliding_tile(grid, tile, [(1, 1, 3)]) for grid, tile in shapes]
+    for mask, (grid, tile) in zip(made, shapes, strict=True):
+        check_mask(device, mask, tile_windows(grid, tile, [(1, 1, 3)]))
+
+
+def test_masks_pickle(order):
+    keep = torch.rand(1, 2, 5, 5) < 0.5
+    mask = pickle.loads(pickle.dumps(BlockMask.from_dense(keep, 64, token_order=order)))
+    check_mask("cpu", mask, expand(keep, 64, 300), order)
+
+
+def bsr(indptr, indices, **options):
+    return BlockMask.from_bsr(torch.tensor(indptr), torch.tensor(indices), **options)
+
+
+def listed(indices, counts, **options):
+    return BlockMask.from_indices(torch.tensor([[indices]]), torch.tensor([[counts]]), **options)
+
+
+def from_mask_mod(mask_mod, keys=256):
+    return BlockMask.from_flex(flex.create_block_mask(mask_mod, 1, 1, 256, keys, "cpu"))
+
+
+def from_first_block(**options):
+    counts, indices = torch.ones(1, 1, 1).int(), torch.zeros(1, 1, 1, 1).int()
+    full = (counts, indices) if options.pop("also_full", False) else ()
+    return BlockMask.from_flex(flex.BlockMask.from_kv_blocks(counts, indices, *full, **options))
+
+
+def ordered(token_order):
+    return BlockMask.from_dense(torch.ones(1, 1, 2, 2).bool(), 2, token_order=token_order)
+
+
+BAD_MASKS = {
+    "grid is (4, 0, 4)": lambda: masks.radial((4, 0, 4), 1),
+    "grid has 5000 frames": lambda: masks.radial((5000, 1, 1), 1),
+    "decay is 0": lambda: masks.radial((4, 4, 4), 0),
+    "decay is nan": lambda: masks.radial((4, 4, 4), math.nan),
+    "sink is 'wan' (str)": lambda: masks.radial((4, 4, 4), 1, sink="wan"),
+    "block_size is 0": lambda: masks.radial((4, 4, 4), 1, block_size=0),
+    "indptr has 1 values": lambda: bsr([0], [0]),
+    "indptr runs from 0 to 2; expected 0 to the length of indices, 1": lambda: bsr([0, 2], [0]),
+    "indptr[2] is 1; expected at least the 9": lambda: bsr([0, 9, 1], [0]),
+    "row 1 of indices names key block 2; expected 0 to 1": lambda: bsr([0, 0, 1], [2]),
+    "names key block 2147483647": lambda: bsr([0, 1], [2**32]),
+    "row 0 of indices names key block 0 twice": lambda: bsr([0, 2], [0, 0]),
+    "indices is a torch.float32 tensor": lambda: bsr([0, 1], [0.0]),
+    "tokens is 200; expected 1 to 128": lambda: bsr([0, 1], [0], tokens=200),
+    "2 query blocks of 67108864 tokens": lambda: bsr([0, 0, 1], [0], block_size=2**26),
+    "counts[0, 0, 1] is 2; expected 0 to 1": lambda: listed([[0], [1]], [1, 2]),
+    "indices[0, 0, 0] names key block -1": lambda: listed([[-1]], [1]),
+    "expected shape [1, 1, 2]": lambda: listed([[0], [1]], [1]),
+    "key_lengths has 2 values": lambda: listed([[0]], [1], key_lengths=torch.tensor([1, 1])),
+    "key_lengths[0] is 129": lambda: listed([[0]], [1], key_lengths=torch.tensor([129])),
+    "a length for each key block": lambda: listed([[0]], [1], key_lengths=torch.arange(0)),
+    "expected a BlockMask of FlexAttention": lambda: BlockMask.from_flex(listed([[0]], [1])),
+    "block_mask.seq_lengths is (256, 128)": lambda: from_mask_mod(flex.noop_mask, 128),
+    "query block 0, key block 0 into 128 x 128": lambda: from_mask_mod(lambda b, h, q, k: q >= k),
+    "query block 0, key block 1 into 1 x 128": lambda: from_mask_mod(
+        lambda b, h, q, k: (k < 128) | (k % 2 == 0)
+    ),
+    "names key block 0, as full_kv_indices does": lambda: from_first_block(also_full=True),
+    "mask_mod failed on batch 0, head 0, queries 0 to 127": lambda: from_first_block(
+        mask_mod=lambda b, h, q, k: FRAME[:9][q] > 0
+    ),
+    "token_order[2] is 1; expected each of 0 to 2 once": lambda: ordered(torch.tensor([0, 1, 1])),
+    "token_order has length 5; expected 3 to 4": lambda: ordered(torch.arange(5)),
+    "expected each token once": lambda: ordered(torch.arange(0)),
+    "token_order has 3 tokens; expected the mask's 4": lambda: bsr(
+        [0, 1], [0], tokens=4, token_order=torch.arange(3)
+    ),
+    "mask is for 3 tokens; expected the 4": lambda: seqweave.attention(
+        *qkv(4), mask=ordered(torch.arange(3))
+    ),
+}
+
+
+@pytest.mark.parametrize("message", BAD_MASKS)
+def test_bad_masks(message):
+    with pytest.raises(seqweave.ArgumentError, match=re.escape(message)):
+        BAD_MASKS[message]()

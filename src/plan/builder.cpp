@@ -55,6 +55,24 @@ void Builder::add(int rank, Lane lane, Copy copy) {
   }
 }
 
+void Builder::add_messages(std::span<const CopyRun> runs) {
+  std::map<int, std::vector<CopyRun>> sends;
+  std::map<int, std::vector<CopyRun>> receives;
+  for (const CopyRun& run : runs) {
+    const Address wire = Address::wire(run.from.rank(), run.to.rank());
+    std::int64_t& sent_bytes = sent_bytes_[wire];
+    sends[run.from.rank()].push_back({run.from, wire + sent_bytes, run.rows, run.kind});
+    receives[run.to.rank()].push_back({wire + sent_bytes, run.to, run.rows, run.kind});
+    sent_bytes += bytes(run.rows, run.kind);
+  }
+  for (auto* side : {&sends, &receives}) {
+    for (auto& [rank, messages] : *side) {
+      add(rank, Lane::Network, Copy{std::move(messages), batches_});
+    }
+  }
+  ++batches_;
+}
+
 void Builder::add(int rank, Merge merge) {
   std::vector<ByteRange> reads;
   std::vector<ByteRange> writes;

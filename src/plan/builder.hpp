@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "base/byte_map.hpp"
@@ -25,6 +26,9 @@ class Builder {
 
   /// Later buffers may take its memory; what writes them then waits for this one's users.
   void release(Address buffer);
+
+  /// Adds one batch of messages, one for each run between the arenas of two ranks.
+  void add_messages(std::span<const CopyRun> runs);
 
   /// An action without runs is dropped.
   void add(int rank, Lane lane, Copy copy);
@@ -53,6 +57,8 @@ class Builder {
   std::vector<std::map<int, std::int32_t>> involved_;
   std::int64_t granule_bytes_;
   std::map<Address, std::int64_t> live_bytes_;
+  std::map<Address, std::int64_t> sent_bytes_;  ///< By wire.
+  std::int32_t batches_ = 0;
   ByteMap<Users> users_;
   /// For each lane of each rank, the latest operation of each other lane that it has waited for.
   std::vector<std::map<int, std::int32_t>> awaited_;

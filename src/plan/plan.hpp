@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/limits.hpp"
 #include "base/ranges.hpp"
 #include "problem/problem.hpp"
 
@@ -16,6 +17,7 @@ enum class Space : std::uint8_t {
   None,
   Arena,    ///< On the rank's device.
   Staging,  ///< On the host.
+  Wire,     ///< No memory: the messages that the rank sends, numbered by `Address::wire`.
   Query,
   Key,
   Value,
@@ -49,8 +51,15 @@ class Address {
       : bits_(std::int64_t{rank} << kRankShift | static_cast<std::int64_t>(space) << kSpaceShift |
               offset_bytes) {}
 
+  /// The start of the bytes that one rank sends to another as messages, in the order sent.
+  static Address wire(int sender, int receiver) {
+    return {sender, Space::Wire, std::int64_t{receiver} << kReceiverShift};
+  }
+  /// Of an address on a wire.
+  int receiver() const { return static_cast<int>(offset_bytes() >> kReceiverShift); }
+
   int rank() const { return static_cast<int>(bits_ >> kRankShift); }
-  Space space() const { return static_cast<Space>((bits_ >> kSpaceShift) & 0xF); }
+  Space space() const { return static_cast<Space>((bits_ >> kSpaceShift) & 0x1F); }
   std::int64_t offset_bytes() const { return bits_ & ((std::int64_t{1} << kSpaceShift) - 1); }
 
   /// The `bytes` from here, as a range in one numbering of all ranks' memories.
@@ -67,8 +76,10 @@ class Address {
   auto operator<=>(const Address&) const = default;
 
  private:
-  static constexpr int kSpaceShift = 48;
+  static constexpr int kReceiverShift = 37;
+  static constexpr int kSpaceShift = 47;
   static constexpr int kRankShift = 52;
+  static_assert(kMaxRanks <= 1 << (kSpaceShift - kReceiverShift));
   static_assert(kSpaces <= 1 << (kRankShift - kSpaceShift));
 
   std::int64_t bits_ = 0;
@@ -107,9 +118,12 @@ struct CopyRun {
 };
 
 /// On the compute lane, packs the caller's tensors into the arena or unpacks the arena into them.
-/// On the other lanes, moves rows between arenas and staging memory.
+/// On the other lanes, moves rows between arenas, staging memory and wires.
 struct Copy {
   std::vector<CopyRun> runs;
+  /// Not negative if each run is a message to or from a wire. A rank starts its sends and receives
+  /// of one batch together, and none of them need end before the peers have started that batch.
+  std::int32_t batch = -1;
 };
 
 struct KeyRun {
@@ -175,8 +189,8 @@ struct Choose {
 };
 
 /// The queues of a rank. Each runs its operations in the plan's order.
-enum class Lane : std::uint8_t { Compute, Send, Receive };
-constexpr int kLanes = 3;
+enum class Lane : std::uint8_t { Compute, Send, Receive, Network };
+constexpr int kLanes = 4;
 
 struct Operation {
   int rank = 0;

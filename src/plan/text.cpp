@@ -10,7 +10,7 @@ namespace {
 
 std::string describe(const Copy& copy) {
   constexpr std::array kKinds = {"rows", "states", "lses", "bytes", "mask rows"};
-  std::string text = "copy\n";
+  std::string text = copy.batch < 0 ? "copy\n" : fmt::format("messages, batch {}\n", copy.batch);
   for (const CopyRun& run : copy.runs) {
     text += fmt::format("    {} {} {} -> {}{}\n", run.rows, kKinds.at(static_cast<int>(run.kind)),
                         to_text(run.from), to_text(run.to),
@@ -62,7 +62,7 @@ std::string describe(const Choose& choose) {
 
 std::string to_text(Address address) {
   constexpr std::array<const char*, kSpaces> kNames = {
-      "none", "arena",  "staging", "q",      "k",          "v",        "valid",    "out",
+      "none", "arena",  "staging", "wire",   "q",          "k",        "v",        "valid", "out",
       "lse",  "text_q", "text_k",  "text_v", "text_valid", "text_out", "text_lse", "mask"};
   if (!address) {
     return "none";
@@ -72,7 +72,7 @@ std::string to_text(Address address) {
 }
 
 std::string to_text(const Plan& plan) {
-  constexpr std::array<const char*, kLanes> kNames = {"compute", "send", "receive"};
+  constexpr std::array<const char*, kLanes> kNames = {"compute", "send", "receive", "network"};
   std::string text;
   for (int rank = 0; rank < plan.ranks(); ++rank) {
     text += fmt::format("rank {}: arena {} bytes, staging {} bytes, ends after [{}]\n", rank,

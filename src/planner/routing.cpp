@@ -154,16 +154,26 @@ std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
                            [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
 
   std::vector<CopyRun> staged;
-  std::map<std::pair<int, int>, Copy> direct;
-  for (const CopyRun& run : runs) {
-    if (fabric.route(run.from.rank(), run.to.rank()) == Route::Staged) {
+  std::vector<CopyRun> messages;
+  std::map<std::pair<int, int>, Copy> writes;
+  for (CopyRun& run : runs) {
+    const Route route = fabric.route(run.from.rank(), run.to.rank());
+    // Ranks learn each other's needs through the memory of their node.
+    if (route == Route::Put || route == Route::Message) {
+      run.gate = {};
+    }
+    if (route == Route::Staged) {
       staged.push_back(run);
     } else {
-      append_run(direct[{turn(run), run.from.rank()}].runs, run, builder.shape());
+      append_run(route == Route::Message ? messages : writes[{turn(run), run.from.rank()}].runs,
+                 run, builder.shape());
     }
   }
-  for (auto& [turn_and_sender, copy] : direct) {
-    builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
+  builder.add_messages(messages);
+  for (auto& [turn_and_sender, copy] : writes) {
+    const int sender = turn_and_sender.second;
+    const bool put = fabric.route(sender, copy.runs.front().to.rank()) == Route::Put;
+    builder.add(sender, put ? Lane::Network : Lane::Send, std::move(copy));
   }
   return add_staged(builder, fabric.ranks, staged);
 }

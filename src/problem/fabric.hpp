@@ -1,14 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace seqweave {
 
 /// How bytes get from one rank to another.
 enum class Route : std::uint8_t {
-  Direct,  ///< The sender writes into the receiver's arena.
-  Staged,  ///< The sender copies up to its staging memory on the host; the receiver copies down.
+  Direct,   ///< The sender writes into the receiver's arena.
+  Staged,   ///< The sender copies up to its staging memory on the host; the receiver copies down.
+  Put,      ///< The sender writes into the receiver's arena over a network.
+  Message,  ///< Over a network, by a send and a matching receive.
 };
 
 /// What the planner knows of the machine. The same on every rank.
@@ -16,9 +19,21 @@ struct Fabric {
   int ranks = 1;
   int processors = 1;         ///< Multiprocessors or threads of the largest rank.
   std::vector<Route> routes;  ///< By sender * ranks + receiver.
+  std::vector<int> nodes;     ///< By rank. Numbered from 0 in the order of their first ranks.
 
+  /// One node.
   static Fabric uniform(int ranks, int processors, Route route) {
-    return {ranks, processors, std::vector(static_cast<std::size_t>(ranks) * ranks, route)};
+    return of_nodes(std::vector(ranks, 0), processors, route, route);
+  }
+
+  static Fabric of_nodes(std::vector<int> nodes, int processors, Route within, Route between) {
+    Fabric fabric{static_cast<int>(nodes.size()), processors, {}, std::move(nodes)};
+    for (const int sender : fabric.nodes) {
+      for (const int receiver : fabric.nodes) {
+        fabric.routes.push_back(sender == receiver ? within : between);
+      }
+    }
+    return fabric;
   }
 
   Route route(int sender, int receiver) const { return routes[sender * ranks + receiver]; }

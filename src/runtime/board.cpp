@@ -140,7 +140,7 @@ std::uint64_t Board::enqueued(int rank, int counter) const {
 void Board::await_enqueued(const Signal& signal) const {
   constexpr std::array<std::string_view, kCounters> kPurposes = {
       "attend its part of the call", "send its part of the call", "receive its part of the call",
-      "finish the previous call"};
+      "do its part on the network", "finish the previous call"};
   await(signal.rank, seat(signal.rank).enqueued[signal.counter].value, signal.value,
         kPurposes[signal.counter]);
 }

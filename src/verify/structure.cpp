@@ -1,3 +1,4 @@
+#include <limits>
 #include <ranges>
 
 #include "base/fail.hpp"
@@ -13,6 +14,9 @@ using plan::Space;
 
 std::int64_t capacity_bytes(const Problem& problem, const plan::Plan& plan, plan::Address address) {
   const Space space = address.space();
+  if (space == Space::Wire) {
+    return std::numeric_limits<std::int64_t>::max();
+  }
   if (!is_tensor(space)) {
     const plan::Footprint& footprint = plan.footprints[address.rank()];
     return space == Space::Arena ? footprint.arena_bytes : footprint.staging_bytes;
@@ -35,6 +39,13 @@ bool reaches(const Problem& problem, const plan::Operation& operation, const Acc
   }
   if (operation.lane == Lane::Receive) {
     return access.writes ? own && space == Space::Arena : !own && space == Space::Staging;
+  }
+  if (operation.lane == Lane::Network) {
+    if (space == Space::Wire) {
+      return access.writes ? own : access.address.receiver() == operation.rank;
+    }
+    const bool puts = std::get<plan::Copy>(operation.action).batch < 0;
+    return space == Space::Arena && own != (puts && access.writes);
   }
   if (!own || !is_tensor(space)) {
     return own && space == Space::Arena;

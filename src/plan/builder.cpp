@@ -56,6 +56,9 @@ void Builder::add(int rank, Lane lane, Copy copy) {
 }
 
 void Builder::add_messages(std::span<const CopyRun> runs) {
+  if (runs.empty()) {
+    return;
+  }
   std::map<int, std::vector<CopyRun>> sends;
   std::map<int, std::vector<CopyRun>> receives;
   for (const CopyRun& run : runs) {

@@ -7,8 +7,8 @@
 
 namespace seqweave::planner {
 
-PlaneTable<std::int64_t> work_by_owner(const Problem& problem) {
-  PlaneTable<std::int64_t> work;
+Work work_by_owner(const Problem& problem) {
+  Work work;
   std::map<int, int> first_with_pattern;
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
     const int twin = first_with_pattern.emplace(problem.pattern_index(plane), plane).first->second;
@@ -22,24 +22,47 @@ PlaneTable<std::int64_t> work_by_owner(const Problem& problem) {
   return work;
 }
 
-Assignment assign_whole_heads(const Problem& problem) {
-  std::vector<std::int64_t> plane_work;
-  for (const auto& row : work_by_owner(problem)) {
-    // The 1 spreads planes with an empty mask too: they still cost their transfers.
-    plane_work.push_back(std::reduce(row.begin(), row.end(), std::int64_t{1}));
+std::int64_t busiest(const Work& work, const Assignment& assignment) {
+  std::vector<std::int64_t> loads(work.front().size());
+  for (std::size_t plane = 0; plane < work.size(); ++plane) {
+    for (std::size_t owner = 0; owner < loads.size(); ++owner) {
+      loads[assignment[plane][owner]] += work[plane][owner];
+    }
   }
-  std::vector<int> planes(plane_work.size());
-  std::iota(planes.begin(), planes.end(), 0);
-  std::ranges::stable_sort(planes, std::greater{}, [&](int plane) { return plane_work[plane]; });
+  return std::ranges::max(loads);
+}
 
-  Assignment assignment(planes.size());
-  std::vector<std::int64_t> rank_work(problem.ranks());
-  for (const int plane : planes) {
-    const auto lightest = std::ranges::min_element(rank_work);
-    *lightest += plane_work[plane];
-    assignment[plane].assign(problem.ranks(), static_cast<int>(lightest - rank_work.begin()));
+std::vector<PlaneWork> heaviest_first(const Work& work, const Ranks& owners) {
+  std::vector<PlaneWork> planes;
+  for (int plane = 0; plane < std::ssize(work); ++plane) {
+    planes.push_back({plane, 1});
+    for (const int owner : owners) {
+      planes.back().work += work[plane][owner];
+    }
+  }
+  std::ranges::stable_sort(planes, std::greater{}, &PlaneWork::work);
+  return planes;
+}
+
+Assignment assign_within_groups(const Work& work, const std::vector<Ranks>& groups) {
+  Assignment assignment(work.size(), std::vector<int>(work.front().size()));
+  for (const Ranks& group : groups) {
+    std::vector<std::int64_t> loads(group.size());
+    for (const PlaneWork plane : heaviest_first(work, group)) {
+      const auto lightest = std::ranges::min_element(loads);
+      *lightest += plane.work;
+      for (const int owner : group) {
+        assignment[plane.plane][owner] = group[lightest - loads.begin()];
+      }
+    }
   }
   return assignment;
+}
+
+Assignment assign_whole_heads(const Problem& problem) {
+  Ranks all(problem.ranks());
+  std::iota(all.begin(), all.end(), 0);
+  return assign_within_groups(work_by_owner(problem), {all});
 }
 
 Assignment assign_own_tokens(const Problem& problem) {

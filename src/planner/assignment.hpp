@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "planner/nodes.hpp"
 #include "problem/problem.hpp"
 
 namespace seqweave::planner {
@@ -15,9 +16,25 @@ using PlaneTable = std::vector<std::vector<Value>>;
 using Assignment = PlaneTable<int>;
 
 /// `[plane][owner]`: the query-key pairs that come with that owner's queries.
-PlaneTable<std::int64_t> work_by_owner(const Problem& problem);
+using Work = PlaneTable<std::int64_t>;
 
-/// Each plane goes whole to one rank, heaviest first to the rank with least work.
+Work work_by_owner(const Problem& problem);
+
+/// The most pairs that one worker gets.
+std::int64_t busiest(const Work& work, const Assignment& assignment);
+
+struct PlaneWork {
+  int plane;
+  std::int64_t work;  ///< At least 1, so that planes with an empty mask are spread too.
+};
+
+/// All planes, by the work that comes with the queries of `owners`.
+std::vector<PlaneWork> heaviest_first(const Work& work, const Ranks& owners);
+
+/// In each group of ranks, one attends a plane for all: heaviest plane first, the least loaded.
+Assignment assign_within_groups(const Work& work, const std::vector<Ranks>& groups);
+
+/// Each plane goes whole to one rank.
 Assignment assign_whole_heads(const Problem& problem);
 
 /// Queries stay where they are.

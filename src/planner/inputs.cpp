@@ -30,6 +30,8 @@ void Inputs::fetch(int step) {
   std::vector<std::vector<const Piece*>> wanted_from(ranks);
   for (int worker = 0; worker < ranks; ++worker) {
     place(step, worker);
+  }
+  for (int worker = 0; worker < ranks; ++worker) {
     for (Piece* piece : draft_.residency.arriving(step, worker)) {
       if (draft_.problem.is_dynamic() && piece->tensor == Space::Query && piece->owner != kText) {
         fetch_mask_rows(worker, *piece, wave);
@@ -44,7 +46,8 @@ void Inputs::fetch(int step) {
       } else if (piece->relay) {
         const Piece* held =
             draft_.residency.find(*piece->relay, piece->plane, piece->tensor, piece->owner);
-        gather(*held->layout, held->rows, *piece->layout, piece->rows, wave.transfers);
+        gather(*held->layout, held->rows, *piece->layout, piece->rows,
+               held->first_step == step ? wave.forwards : wave.transfers, gated_plane(*piece));
       } else {
         wanted_from[piece->owner].push_back(piece);
       }
@@ -54,8 +57,8 @@ void Inputs::fetch(int step) {
     send_from_owner(step, owner, wanted_from[owner], wave);
     draft_.builder.add(owner, plan::Lane::Compute, std::move(wave.packs[owner]));
   }
-  for (const Address staging :
-       add_transfers(draft_.builder, draft_.fabric, std::move(wave.transfers))) {
+  for (const Address staging : add_transfers(draft_.builder, draft_.fabric,
+                                             std::move(wave.transfers), std::move(wave.forwards))) {
     buffers_by_last_step_[step].push_back(staging);
   }
 }
@@ -108,65 +111,77 @@ void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
 }
 
 void Inputs::place(int step, int worker) {
-  std::vector<Piece*> copied;
-  std::int64_t rows = 0;
-  int last_step = step;
+  std::map<int, std::vector<Piece*>, std::greater<>> copied;  // By last step.
   for (Piece* piece : draft_.residency.arriving(step, worker)) {
     const bool local = piece->owner == worker || piece->owner == kText;
     if (local && draft_.problem.shard(worker).in_place) {
       piece->rows = draft_.caller(worker, piece->owner, piece->tensor, piece->plane);
     } else {
-      copied.push_back(piece);
-      rows += piece->layout->rows();
-      last_step = std::max(last_step, piece->last_step);
+      copied[piece->last_step].push_back(piece);
     }
   }
-  Address inbox = draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows));
-  buffers_by_last_step_[last_step].push_back(inbox);
-  for (Piece* piece : copied) {
-    piece->rows = inbox;
-    inbox = inbox + draft_.builder.bytes(piece->layout->rows());
+  for (const auto& [last_step, pieces] : copied) {
+    std::int64_t rows = 0;
+    for (const Piece* piece : pieces) {
+      rows += piece->layout->rows();
+    }
+    Address inbox = draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows));
+    buffers_by_last_step_[last_step].push_back(inbox);
+    for (Piece* piece : pieces) {
+      piece->rows = inbox;
+      inbox = inbox + draft_.builder.bytes(piece->layout->rows());
+    }
   }
 }
 
 void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
                              Wave& wave) {
-  // Rows that several workers want are packed once.
-  std::map<std::pair<int, Space>, std::vector<const Piece*>> by_tensor;
-  for (const Piece* piece : wanted) {
-    by_tensor[{piece->plane, piece->tensor}].push_back(piece);
-  }
-  std::vector<TokenLayout> layouts;
-  std::int64_t rows = 0;
-  for (const auto& [unused, pieces] : by_tensor) {
+  // Rows that several workers want are packed once. Each run over a network is a message, though,
+  // so those workers share a parcel only if they want all of it.
+  struct Parcel {
     TokenSet tokens;
-    for (const Piece* piece : pieces) {
-      tokens = tokens.united(piece->layout->tokens());
+    std::vector<const Piece*> pieces;
+  };
+  std::map<std::pair<int, Space>, std::vector<Parcel>> by_tensor;
+  std::int64_t rows = 0;
+  for (const bool whole : {false, true}) {
+    for (const Piece* piece : wanted) {
+      if (crosses_network(draft_.fabric, owner, piece->worker) != whole) {
+        continue;
+      }
+      const TokenSet& tokens = piece->layout->tokens();
+      std::vector<Parcel>& parcels = by_tensor[{piece->plane, piece->tensor}];
+      const auto found =
+          whole ? std::ranges::find(parcels, tokens, &Parcel::tokens) : parcels.begin();
+      Parcel& parcel = found == parcels.end() ? parcels.emplace_back() : *found;
+      rows -= parcel.tokens.size();
+      parcel.tokens = parcel.tokens.united(tokens);
+      rows += parcel.tokens.size();
+      parcel.pieces.push_back(piece);
     }
-    rows += layouts.emplace_back(std::move(tokens)).rows();
   }
   Address outbox = draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(rows));
   buffers_by_last_step_[step].push_back(outbox);
-  auto layout = layouts.begin();
-  for (const auto& [which, pieces] : by_tensor) {
-    gather(draft_.residency.shard(owner), draft_.caller(owner, owner, which.second, which.first),
-           *layout, outbox, wave.packs[owner].runs);
-    for (const Piece* piece : pieces) {
-      gather(*layout, outbox, *piece->layout, piece->rows, wave.transfers,
-             needs_bytes_ > 0 ? piece->plane : -1);
+  for (auto& [which, parcels] : by_tensor) {
+    for (Parcel& parcel : parcels) {
+      const TokenLayout layout(std::move(parcel.tokens));
+      gather(draft_.residency.shard(owner), draft_.caller(owner, owner, which.second, which.first),
+             layout, outbox, wave.packs[owner].runs);
+      for (const Piece* piece : parcel.pieces) {
+        gather(layout, outbox, *piece->layout, piece->rows, wave.transfers, gated_plane(*piece));
+      }
+      outbox = outbox + draft_.builder.bytes(layout.rows());
     }
-    outbox = outbox + draft_.builder.bytes(layout->rows());
-    ++layout;
   }
 }
 
 void Inputs::gather(const TokenLayout& from_layout, Address from, const TokenLayout& to_layout,
-                    Address to, std::vector<CopyRun>& runs, int gated_plane) const {
+                    Address to, std::vector<CopyRun>& runs, int plane) const {
   const plan::Builder& builder = draft_.builder;
   from_layout.for_each_run(to_layout.tokens().ranges(), [&](TokenRange run, std::int64_t row) {
     append_run(runs,
                {from + builder.bytes(row), to, run.size(), RowKind::Elements,
-                plan::Gate{gated_plane} + run.begin},
+                plan::Gate{plane} + run.begin},
                builder.shape());
     to = to + builder.bytes(run.size());
   });

@@ -27,6 +27,7 @@ class Inputs {
   struct Wave {
     std::vector<plan::Copy> packs;  ///< By rank.
     std::vector<plan::CopyRun> transfers;
+    std::vector<plan::CopyRun> forwards;  ///< Of rows that `transfers` bring.
   };
 
   void share_flags(Wave& wave) const;
@@ -34,10 +35,11 @@ class Inputs {
   void fetch_mask_rows(int worker, Piece& queries, Wave& wave);
   void place(int step, int worker);
   void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted, Wave& wave);
+  int gated_plane(const Piece& piece) const { return needs_bytes_ > 0 ? piece.plane : -1; }
   /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all. They are
-  /// gated if `gated_plane` is not negative.
+  /// gated if `plane` is not negative.
   void gather(const TokenLayout& from_layout, plan::Address from, const TokenLayout& to_layout,
-              plan::Address to, std::vector<plan::CopyRun>& runs, int gated_plane = -1) const;
+              plan::Address to, std::vector<plan::CopyRun>& runs, int plane = -1) const;
 
   const Draft& draft_;
   std::int64_t needs_bytes_;

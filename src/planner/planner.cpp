@@ -6,40 +6,87 @@
 
 #include "base/fail.hpp"
 #include "planner/hybrid.hpp"
+#include "planner/mesh.hpp"
 #include "planner/schedule.hpp"
 #include "planner/writer.hpp"
 
 namespace seqweave::planner {
 namespace {
 
-constexpr std::array<std::string_view, 5> kNames = {"auto", "ring", "ulysses", "demand", "hybrid"};
+constexpr std::array<std::string_view, 8> kNames = {"auto",   "ring", "ulysses",  "demand",
+                                                    "hybrid", "usp",  "topology", "torus"};
 
-Assignment assign(Strategy strategy, const Problem& problem) {
-  if (strategy == Strategy::Hybrid) {
-    return assign_hybrid(problem);
+/// Checks the degrees, and derives one from the other.
+void complete_degrees(Settings& settings, int ranks) {
+  const bool is_mesh = settings.strategy == Strategy::Usp ||
+                       settings.strategy == Strategy::Topology ||
+                       settings.strategy == Strategy::Torus;
+  auto& ulysses = settings.ulysses_degree;
+  auto& ring = settings.ring_degree;
+  for (const auto& [name, degree] :
+       {std::pair("ulysses_degree", ulysses), std::pair("ring_degree", ring)}) {
+    if (degree && !is_mesh) {
+      fail("{} is {} with strategy '{}'; expected it only with usp, topology or torus", name,
+           *degree, to_string(settings.strategy));
+    }
+    if (degree && (*degree < 1 || ranks % *degree != 0)) {
+      fail("{} is {}; expected a divisor of the {} ranks", name, *degree, ranks);
+    }
   }
-  return strategy == Strategy::Ulysses ? assign_whole_heads(problem) : assign_own_tokens(problem);
+  if (ulysses && ring && *ulysses * *ring != ranks) {
+    fail("ulysses_degree is {} and ring_degree is {}; expected a product of {}, the ranks",
+         *ulysses, *ring, ranks);
+  }
+  if (ulysses) {
+    ring = ranks / *ulysses;
+  } else if (ring) {
+    ulysses = ranks / *ring;
+  }
 }
 
-std::pair<Strategy, Assignment> choose(Strategy strategy, const Problem& problem) {
-  if (strategy != Strategy::Auto) {
-    return {strategy, assign(strategy, problem)};
+Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& settings) {
+  switch (settings.strategy) {
+    case Strategy::Ulysses:
+      return assign_whole_heads(problem);
+    case Strategy::Hybrid:
+      return assign_hybrid(problem);
+    case Strategy::Usp:
+      return assign_groups_in_nodes(problem, nodes, settings.ulysses_degree);
+    case Strategy::Topology:
+    case Strategy::Torus:
+      return assign_rings_in_nodes(problem, nodes, settings.ring_degree);
+    default:
+      return assign_own_tokens(problem);
   }
+}
+
+Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings) {
+  const Assignment assignment = assign(problem, Nodes(fabric), settings);
+  switch (settings.strategy) {
+    case Strategy::Ring:
+      return schedule_ring(problem, fabric);
+    case Strategy::Usp:
+    case Strategy::Topology:
+      return schedule_mesh(problem, fabric, assignment);
+    case Strategy::Torus:
+      return schedule_torus(problem, fabric, assignment, settings.overlap);
+    default:
+      return schedule_direct(problem, fabric, assignment, settings.overlap);
+  }
+}
+
+Strategy choose(const Problem& problem, const Fabric& fabric) {
   // Ring never moves less than demand. Demand makes the host wait for a dynamic mask, which nobody
   // should get without asking.
-  std::pair best(Strategy::Ulysses, assign(Strategy::Ulysses, problem));
-  double best_cost = estimate_cost(problem, best.second);
-  for (const Strategy candidate : {Strategy::Demand, Strategy::Hybrid}) {
-    if (candidate == Strategy::Demand && problem.is_dynamic()) {
-      continue;
-    }
-    Assignment assignment = assign(candidate, problem);
-    if (const double cost = estimate_cost(problem, assignment); cost < best_cost) {
-      best = {candidate, std::move(assignment)};
-      best_cost = cost;
-    }
+  std::vector candidates = {Strategy::Ulysses, Strategy::Demand, Strategy::Hybrid};
+  if (problem.is_dynamic()) {
+    std::erase(candidates, Strategy::Demand);
   }
-  return best;
+  std::vector<double> costs;
+  for (const Strategy candidate : candidates) {
+    costs.push_back(estimate_cost(problem, assign(problem, Nodes(fabric), {candidate})));
+  }
+  return candidates[std::ranges::min_element(costs) - costs.begin()];
 }
 
 }  // namespace
@@ -57,10 +104,12 @@ std::string to_string(Strategy strategy) {
 }
 
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
-  const auto [strategy, assignment] = choose(settings.strategy, problem);
-  Schedule schedule = strategy == Strategy::Ring
-                          ? schedule_ring(problem, fabric)
-                          : schedule_direct(problem, fabric, assignment, settings.overlap);
+  complete_degrees(settings, problem.ranks());
+  if (settings.strategy == Strategy::Auto) {
+    settings.strategy = choose(problem, fabric);
+  }
+  const Strategy strategy = settings.strategy;
+  Schedule schedule = schedule_of(problem, fabric, settings);
   schedule.overlap = settings.overlap;
   schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
   schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;

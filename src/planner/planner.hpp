@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,7 @@
 
 namespace seqweave::planner {
 
-enum class Strategy : std::uint8_t { Auto, Ring, Ulysses, Demand, Hybrid };
+enum class Strategy : std::uint8_t { Auto, Ring, Ulysses, Demand, Hybrid, Usp, Topology, Torus };
 
 /// Throws, listing the known names, if there is no such strategy.
 Strategy parse_strategy(std::string_view name);
@@ -21,6 +22,10 @@ std::string to_string(Strategy strategy);
 struct Settings {
   Strategy strategy = Strategy::Auto;
   bool overlap = true;  ///< If not, a rank never transfers and computes at once.
+  /// Of the mesh of `Usp`, `Topology` and `Torus`; their product is the number of ranks. One fixes
+  /// the other, and without either the mesh follows the nodes and the heads.
+  std::optional<int> ulysses_degree;
+  std::optional<int> ring_degree;
 };
 
 struct Planned {
@@ -28,6 +33,7 @@ struct Planned {
   plan::Plan plan;
 };
 
+/// Throws if the degrees do not fit the ranks or the strategy.
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);
 
 /// Pools queries and keys, shares the summaries, and fills each rank's rows of a dynamic mask.

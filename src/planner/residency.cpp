@@ -1,10 +1,24 @@
 #include "planner/residency.hpp"
 
 namespace seqweave::planner {
+namespace {
 
 using plan::Space;
 
-Residency::Residency(const Problem& problem, const Schedule& schedule)
+std::int64_t key_of(int plane, Space tensor, int owner) {
+  return (std::int64_t{plane} * plan::kSpaces + static_cast<int>(tensor)) * (kMaxRanks + 1) + owner;
+}
+
+void widen(Piece& piece, const std::shared_ptr<const TokenLayout>& layout) {
+  if (piece.layout != layout && piece.layout->tokens() != layout->tokens()) {
+    piece.layout =
+        std::make_shared<const TokenLayout>(piece.layout->tokens().united(layout->tokens()));
+  }
+}
+
+}  // namespace
+
+Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule)
     : ranks_(problem.ranks()),
       pieces_(ranks_),
       arriving_(schedule.steps.size(), std::vector<std::vector<Piece*>>(ranks_)),
@@ -28,25 +42,28 @@ Residency::Residency(const Problem& problem, const Schedule& schedule)
       }
     }
   }
-  for (int worker = 0; worker < ranks_; ++worker) {
-    for (auto& [unused, piece] : pieces_[worker]) {
-      arriving_[piece.first_step][worker].push_back(&piece);
-      if (piece.tensor == Space::Query) {
-        finishing_[piece.last_step][worker].push_back(&piece);
-        if (piece.owner == kText) {
-          text_workers_[piece.plane].push_back(worker);
+  for (int step = 0; step < std::ssize(schedule.steps); ++step) {
+    for (std::vector<Piece*>& pieces : arriving_[step]) {
+      std::ranges::stable_sort(
+          pieces, {}, [](const Piece* piece) { return std::pair(piece->plane, piece->tensor); });
+      for (Piece* piece : pieces) {
+        if (piece->tensor != Space::Query) {
+          continue;
+        }
+        finishing_[piece->last_step][piece->worker].push_back(piece);
+        if (piece->owner == kText) {
+          text_workers_[piece->plane].push_back(piece->worker);
         }
       }
+    }
+    for (int node = 0; node < nodes.count(); ++node) {
+      choose_gateways(nodes, step, node);
     }
   }
 }
 
-Residency::Key Residency::key(int worker, int plane, Space tensor, int owner) const {
-  return {plane, tensor, owner == kText ? ranks_ : (owner + ranks_ - worker) % ranks_};
-}
-
 const Piece* Residency::find(int worker, int plane, Space tensor, int owner) const {
-  const auto found = pieces_[worker].find(key(worker, plane, tensor, owner));
+  const auto found = pieces_[worker].find(key_of(plane, tensor, owner));
   return found == pieces_[worker].end() ? nullptr : &found->second;
 }
 
@@ -70,8 +87,10 @@ void Residency::add_task(const Problem& problem, int step, int worker, const Tas
     if (prune && owner != kText && owner != worker) {
       layout = std::make_shared<const TokenLayout>(demand.intersected(layout->tokens()));
     }
+    // An owner has no piece to pass on: its rows are in the caller's tensors.
+    const auto relay = owner == task.relay ? std::nullopt : task.relay;
     for (const Space tensor : {Space::Key, Space::Value}) {
-      use(step, worker, {task.plane, tensor, owner, layout, 0, 0, task.relay});
+      use(step, worker, {task.plane, tensor, owner, layout, 0, 0, relay});
     }
   }
 }
@@ -81,13 +100,40 @@ void Residency::use(int step, int worker, Piece wanted) {
     return;
   }
   wanted.first_step = step;
-  Piece& piece = pieces_[worker]
-                     .try_emplace(key(worker, wanted.plane, wanted.tensor, wanted.owner), wanted)
-                     .first->second;
+  wanted.worker = worker;
+  const auto [entry, added] =
+      pieces_[worker].try_emplace(key_of(wanted.plane, wanted.tensor, wanted.owner), wanted);
+  Piece& piece = entry->second;
+  if (added) {
+    arriving_[step][worker].push_back(&piece);
+  }
   piece.last_step = step;
-  if (piece.layout != wanted.layout) {
-    piece.layout =
-        std::make_shared<const TokenLayout>(piece.layout->tokens().united(wanted.layout->tokens()));
+  widen(piece, wanted.layout);
+}
+
+/// Where several workers of a node want rows of one owner elsewhere, one of them receives all those
+/// rows and passes them on.
+void Residency::choose_gateways(const Nodes& nodes, int step, int node) {
+  std::map<std::int64_t, std::vector<Piece*>> wanted;
+  for (const int worker : nodes.members(node)) {
+    for (Piece* piece : arriving_[step][worker]) {
+      if (piece->owner != kText && nodes.of(piece->owner) != node && !piece->relay) {
+        wanted[key_of(piece->plane, piece->tensor, piece->owner)].push_back(piece);
+      }
+    }
+  }
+  for (auto& [unused, pieces] : wanted) {
+    // Of those that want most, each owner takes another, which spreads the load over the node.
+    std::ranges::rotate(pieces,
+                        pieces.begin() + nodes.index(pieces[0]->owner) % std::ssize(pieces));
+    Piece* const gateway =
+        std::ranges::max(pieces, {}, [](const Piece* piece) { return piece->layout->rows(); });
+    for (Piece* piece : pieces) {
+      if (piece != gateway) {
+        widen(*gateway, piece->layout);
+        piece->relay = gateway->worker;
+      }
+    }
   }
 }
 

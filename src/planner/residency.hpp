@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "plan/plan.hpp"
@@ -20,7 +20,8 @@ struct Piece {
   std::shared_ptr<const TokenLayout> layout;
   int first_step = 0;
   int last_step = 0;
-  std::optional<int> relay;
+  std::optional<int> relay;  ///< The worker from whose piece it is copied, if not from the owner.
+  int worker = 0;
 
   // Where things are, filled in as the plan is written. All but `rows` are for queries.
   plan::Address rows;
@@ -34,13 +35,14 @@ struct Piece {
 /// What each worker must hold, and during which steps, to run a schedule.
 class Residency {
  public:
-  Residency(const Problem& problem, const Schedule& schedule);
+  Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule);
 
   /// Null if the worker needs none of those rows.
   const Piece* find(int worker, int plane, plan::Space tensor, int owner) const;
 
   /// The pieces that a worker first uses in a step, and the queries that it last uses there. They
-  /// are ordered by plane, tensor and the owner's distance, so that a plane's rows lie together.
+  /// are ordered by plane and tensor, and then as in their tasks, so that a plane's rows lie
+  /// together.
   const std::vector<Piece*>& arriving(int step, int worker) const {
     return arriving_[step][worker];
   }
@@ -60,15 +62,13 @@ class Residency {
   std::int64_t flags() const { return flags_; }
 
  private:
-  using Key = std::tuple<int, plan::Space, int>;
-
-  Key key(int worker, int plane, plan::Space tensor, int owner) const;
   void add_task(const Problem& problem, int step, int worker, const Task& task, bool prune);
   void use(int step, int worker, Piece wanted);
+  void choose_gateways(const Nodes& nodes, int step, int node);
 
   int ranks_;
-  std::vector<std::shared_ptr<const TokenLayout>> shards_;  ///< The text first.
-  std::vector<std::map<Key, Piece>> pieces_;                ///< By worker.
+  std::vector<std::shared_ptr<const TokenLayout>> shards_;       ///< The text first.
+  std::vector<std::unordered_map<std::int64_t, Piece>> pieces_;  ///< By worker.
   std::vector<std::vector<std::vector<Piece*>>> arriving_;
   std::vector<std::vector<std::vector<Piece*>>> finishing_;
   std::vector<std::vector<int>> text_workers_;

@@ -113,10 +113,12 @@ void Results::advance(int step) {
     }
   }
   for (const Finished& finished : std::exchange(finished_, {})) {
+    if (finished.owner != kText) {
+      deliver(step, finished, finished.owner);
+      continue;
+    }
     for (int rank = 0; rank < draft_.problem.ranks(); ++rank) {
-      if (finished.owner == kText || finished.owner == rank) {
-        deliver(step, finished, rank);
-      }
+      deliver(step, finished, rank);
     }
   }
   if (!transfers_.empty()) {

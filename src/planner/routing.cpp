@@ -2,6 +2,8 @@
 
 #include <map>
 #include <span>
+#include <tuple>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 
@@ -127,6 +129,62 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
   return buffers;
 }
 
+std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric,
+                             std::vector<CopyRun> runs) {
+  // Each sender starts with a different receiver, so that no link serves all senders at once.
+  const auto turn = [&](const CopyRun& run) {
+    return (run.from.rank() + fabric.ranks - run.to.rank()) % fabric.ranks;
+  };
+  std::ranges::stable_sort(runs, {},
+                           [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
+
+  std::vector<CopyRun> staged;
+  std::vector<CopyRun> messages;
+  std::map<std::pair<int, int>, Copy> writes;
+  for (CopyRun& run : runs) {
+    const Route route = fabric.route(run.from.rank(), run.to.rank());
+    // Ranks learn each other's needs through the memory of their node.
+    if (fabric.nodes[run.from.rank()] != fabric.nodes[run.to.rank()] ||
+        crosses_network(fabric, run.from.rank(), run.to.rank())) {
+      run.gate = {};
+    }
+    if (route == Route::Staged) {
+      staged.push_back(run);
+    } else {
+      append_run(route == Route::Message ? messages : writes[{turn(run), run.from.rank()}].runs,
+                 run, builder.shape());
+    }
+  }
+  builder.add_messages(messages);
+  for (auto& [turn_and_sender, copy] : writes) {
+    const int sender = turn_and_sender.second;
+    const bool put = fabric.route(sender, copy.runs.front().to.rank()) == Route::Put;
+    builder.add(sender, put ? Lane::Network : Lane::Send, std::move(copy));
+  }
+  return add_staged(builder, fabric.ranks, staged);
+}
+
+/// Of the runs that take the same rows to one other node, leaves one, and has its receiver forward
+/// them. Senders take different receivers.
+void enter_nodes_once(const Fabric& fabric, std::vector<CopyRun>& runs,
+                      std::vector<CopyRun>& forwards) {
+  std::map<std::tuple<Address, std::int64_t, int>, std::vector<CopyRun*>> equals;
+  for (CopyRun& run : runs) {
+    if (const int node = fabric.nodes[run.to.rank()]; node != fabric.nodes[run.from.rank()]) {
+      equals[{run.from, run.rows, node}].push_back(&run);
+    }
+  }
+  for (const auto& [unused, group] : equals) {
+    const CopyRun* const gateway = group[group[0]->from.rank() % group.size()];
+    for (CopyRun* run : group) {
+      if (run != gateway) {
+        forwards.push_back({gateway->to, run->to, std::exchange(run->rows, 0), run->kind});
+      }
+    }
+  }
+  std::erase_if(runs, [](const CopyRun& run) { return run.rows == 0; });
+}
+
 }  // namespace
 
 void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& shape) {
@@ -145,37 +203,13 @@ void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& sha
 }
 
 std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
-                                   std::vector<CopyRun> runs) {
-  // Each sender starts with a different receiver, so that no link serves all senders at once.
-  const auto turn = [&](const CopyRun& run) {
-    return (run.from.rank() + fabric.ranks - run.to.rank()) % fabric.ranks;
-  };
-  std::ranges::stable_sort(runs, {},
-                           [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
-
-  std::vector<CopyRun> staged;
-  std::vector<CopyRun> messages;
-  std::map<std::pair<int, int>, Copy> writes;
-  for (CopyRun& run : runs) {
-    const Route route = fabric.route(run.from.rank(), run.to.rank());
-    // Ranks learn each other's needs through the memory of their node.
-    if (route == Route::Put || route == Route::Message) {
-      run.gate = {};
-    }
-    if (route == Route::Staged) {
-      staged.push_back(run);
-    } else {
-      append_run(route == Route::Message ? messages : writes[{turn(run), run.from.rank()}].runs,
-                 run, builder.shape());
-    }
+                                   std::vector<CopyRun> runs, std::vector<CopyRun> forwards) {
+  enter_nodes_once(fabric, runs, forwards);
+  std::vector<Address> buffers = add_hop(builder, fabric, std::move(runs));
+  if (!forwards.empty()) {
+    std::ranges::copy(add_hop(builder, fabric, std::move(forwards)), std::back_inserter(buffers));
   }
-  builder.add_messages(messages);
-  for (auto& [turn_and_sender, copy] : writes) {
-    const int sender = turn_and_sender.second;
-    const bool put = fabric.route(sender, copy.runs.front().to.rank()) == Route::Put;
-    builder.add(sender, put ? Lane::Network : Lane::Send, std::move(copy));
-  }
-  return add_staged(builder, fabric.ranks, staged);
+  return buffers;
 }
 
 }  // namespace seqweave::planner

@@ -1,150 +1,126 @@
 #include "planner/schedule.hpp"
 
 #include <map>
-#include <numeric>
+#include <span>
 
 #include "base/arithmetic.hpp"
+#include "planner/rounds.hpp"
 
 namespace seqweave::planner {
 namespace {
 
-/// How many times a rank's share of all queries fills its processors with tiles.
-std::int64_t waves(const Problem& problem, const Fabric& fabric) {
-  constexpr std::int64_t kTileRows = 128;
-  return problem.tokens() * problem.shape().planes() /
-         (kTileRows * problem.ranks() * fabric.processors);
-}
+/// Seen from a worker, the owners fall into slices, the nearest first.
+using Slices = Range<struct SliceUnit>;
 
-/// More rounds hide more of the transfers and need less memory, but each launch ends with a
-/// partly empty wave.
-int count_rounds(const Problem& problem, const Fabric& fabric, std::int64_t most) {
-  constexpr std::int64_t kLeastWaves = 4;
-  if (problem.ranks() == 1 && problem.shard(0).in_place) {
-    return 1;
-  }
-  return static_cast<int>(std::clamp<std::int64_t>(waves(problem, fabric) / kLeastWaves, 1, most));
-}
-
-/// Deals the planes to rounds so that each worker has about the same work in every round.
-std::vector<std::vector<int>> deal_rounds(const Problem& problem, const Assignment& assignment,
-                                          int rounds) {
-  const auto work = work_by_owner(problem);
-  std::vector<std::map<int, std::int64_t>> plane_loads(work.size());
-  std::vector<std::int64_t> heaviest(work.size());
-  for (std::size_t plane = 0; plane < work.size(); ++plane) {
-    for (int owner = 0; owner < problem.ranks(); ++owner) {
-      std::int64_t& load = plane_loads[plane][assignment[plane][owner]];
-      load += work[plane][owner] + 1;
-      heaviest[plane] = std::max(heaviest[plane], load);
-    }
-  }
-  std::vector<int> planes(work.size());
-  std::iota(planes.begin(), planes.end(), 0);
-  std::ranges::stable_sort(planes, std::greater{}, [&](int plane) { return heaviest[plane]; });
-
-  std::vector<std::vector<int>> dealt(rounds);
-  std::vector round_loads(rounds, std::vector<std::int64_t>(problem.ranks()));
-  for (const int plane : planes) {
-    const auto lightest = std::ranges::min_element(round_loads, {}, [&](const auto& loads) {
-      std::int64_t total = 0;
-      for (const auto& [worker, load] : plane_loads[plane]) {
-        total += loads[worker];
-      }
-      return total;
-    });
-    for (const auto& [worker, load] : plane_loads[plane]) {
-      (*lightest)[worker] += load;
-    }
-    dealt[lightest - round_loads.begin()].push_back(plane);
-  }
-  std::erase_if(dealt, [](const auto& round) { return round.empty(); });
-  for (auto& round : dealt) {
-    std::ranges::sort(round);
-  }
-  return dealt;
-}
-
-/// Cuts a round into steps: the step from which the queries and the keys of the owner at each
-/// distance from the worker are used. The text is used from the first.
-struct Stages {
-  std::vector<int> query;
-  std::vector<int> key;
-
-  /// One step.
-  static Stages whole(int ranks) { return {std::vector(ranks, 0), std::vector(ranks, 0)}; }
-
-  /// Starts on the worker's own tokens, while nothing has arrived.
-  static Stages opening(int ranks) {
-    Stages stages = whole(ranks);
-    for (int distance = 1; distance < ranks; ++distance) {
-      stages.query[distance] = stages.key[distance] = distance < ceil_div(ranks, 2) ? 1 : 2;
-    }
-    return stages;
-  }
-
-  /// Ends on the worker's own queries, while the others' outputs go home.
-  static Stages closing(int ranks) {
-    Stages stages = whole(ranks);
-    for (int distance = 0; distance < ranks; ++distance) {
-      stages.query[distance] = distance == 0 ? 2 : static_cast<int>(distance > ranks / 2);
-    }
-    return stages;
-  }
-
-  static constexpr int kCount = 3;
+/// Some slices' queries attend to some slices' keys. The text's keys are in slice 0.
+struct Tile {
+  Slices queries;
+  Slices keys;
 };
 
-/// One worker's part of one plane.
-struct Job {
-  int plane;
-  int worker;
-  const std::vector<int>& workers;  ///< By owner.
-  bool counts_text_keys;            ///< For the text queries; one worker of a plane does.
-};
+/// The tiles of each step of a round. Together they cover each pair of slices once.
+using Tiling = std::vector<std::vector<Tile>>;
 
-void add_job(const Problem& problem, const Job& job, const Stages& stages, std::span<Step> steps) {
-  const int ranks = problem.ranks();
-  const bool has_text = problem.shape().text_tokens > 0;
-  for (int stage = 0; stage < Stages::kCount; ++stage) {
-    Task fresh{.plane = job.plane};    // Queries that start now, against all the keys so far.
-    Task running{.plane = job.plane};  // Queries that started earlier, against the new keys.
-    // No key is fetched for text queries: each worker covers the owners whose queries it has.
-    Task text{.plane = job.plane, .query_owners = {kText}};
-    for (int distance = 0; distance < ranks; ++distance) {
-      const int owner = (job.worker + distance) % ranks;
-      const bool ours = job.workers[owner] == job.worker;
-      if (ours && stages.query[distance] <= stage) {
-        (stages.query[distance] == stage ? fresh : running).query_owners.push_back(owner);
+constexpr Slices only(int slice) { return {slice, slice + 1}; }
+
+/// Appends rounds to a schedule.
+class Rounds {
+ public:
+  /// `slice_of(worker, owner)` is below `slices`.
+  template <class SliceOf>
+  Rounds(const Problem& problem, const Assignment& assignment, int slices, const SliceOf& slice_of)
+      : assignment_(assignment),
+        ranks_(problem.ranks()),
+        has_text_(problem.shape().text_tokens > 0),
+        owners_(ranks_, std::vector<Ranks>(slices)) {
+    for (int worker = 0; worker < ranks_; ++worker) {
+      for (int distance = 0; distance < ranks_; ++distance) {
+        const int owner = (worker + distance) % ranks_;
+        owners_[worker][slice_of(worker, owner)].push_back(owner);
       }
-      if (stages.key[distance] <= stage) {
-        fresh.key_owners.push_back(owner);
+    }
+  }
+
+  void add(const Planes& planes, const Tiling& tiling, std::vector<Step>& steps) const {
+    steps.insert(steps.end(), tiling.size(), Step(ranks_));
+    for (const int plane : planes) {
+      std::vector<bool> done(ranks_);
+      for (const int worker : assignment_[plane]) {
+        if (!done[worker]) {
+          add_job(plane, worker, tiling, std::span(steps).last(tiling.size()));
+        }
+        done[worker] = true;
       }
-      if (stages.key[distance] == stage) {
-        running.key_owners.push_back(owner);
-        if (ours && has_text) {
-          text.key_owners.push_back(owner);
+    }
+  }
+
+ private:
+  /// The owners in some slices: all of them, or those whose queries the worker attends in `plane`.
+  Ranks owners(int worker, Slices slices, std::optional<int> plane = std::nullopt) const {
+    Ranks found;
+    for (std::int64_t slice = slices.begin; slice < slices.end; ++slice) {
+      for (const int owner : owners_[worker][slice]) {
+        if (!plane || assignment_[*plane][owner] == worker) {
+          found.push_back(owner);
         }
       }
     }
-    if (has_text) {
-      fresh.key_owners.push_back(kText);
-    }
-    if (has_text && job.counts_text_keys && stage == 0) {
-      text.key_owners.push_back(kText);
-    }
-    for (Task* task : {&text, &fresh, &running}) {
-      if (!task->query_owners.empty() && !task->key_owners.empty()) {
-        steps[stage][job.worker].push_back(std::move(*task));
+    return found;
+  }
+
+  void add_job(int plane, int worker, const Tiling& tiling, std::span<Step> steps) const {
+    std::int64_t arrived = 0;
+    for (std::size_t step = 0; step < tiling.size(); ++step) {
+      Slices fresh = {arrived, arrived};
+      std::vector<Task> tasks(1);
+      for (const Tile& tile : tiling[step]) {
+        tasks.push_back({plane, owners(worker, tile.queries, plane), owners(worker, tile.keys)});
+        if (has_text_ && tile.keys.begin == 0) {
+          tasks.back().key_owners.push_back(kText);
+        }
+        arrived = fresh.end = std::max(arrived, tile.keys.end);
+      }
+      // No key is fetched for text queries: each worker covers the owners whose queries it has,
+      // and one worker of the plane covers the text.
+      if (has_text_) {
+        tasks[0] = {plane, {kText}, owners(worker, fresh, plane)};
+        if (step == 0 && worker == assignment_[plane][plane % ranks_]) {
+          tasks[0].key_owners.push_back(kText);
+        }
+      }
+      for (Task& task : tasks) {
+        if (!task.query_owners.empty() && !task.key_owners.empty()) {
+          steps[step][worker].push_back(std::move(task));
+        }
       }
     }
   }
-}
 
-bool moves_queries(const Assignment& assignment, const std::vector<int>& planes) {
+  const Assignment& assignment_;
+  int ranks_;
+  bool has_text_;
+  std::vector<std::vector<Ranks>> owners_;  ///< By worker and slice.
+};
+
+bool moves_queries(const Assignment& assignment, const Planes& planes) {
   return std::ranges::any_of(planes, [&](int plane) {
     int owner = 0;
     return std::ranges::any_of(assignment[plane], [&](int worker) { return worker != owner++; });
   });
+}
+
+/// The most planes that one worker has a part in.
+int most_planes(const Assignment& assignment) {
+  std::map<int, int> counts;
+  int most = 0;
+  for (Ranks workers : assignment) {
+    std::ranges::sort(workers);
+    workers.erase(std::unique(workers.begin(), workers.end()), workers.end());
+    for (const int worker : workers) {
+      most = std::max(most, ++counts[worker]);
+    }
+  }
+  return most;
 }
 
 }  // namespace
@@ -154,29 +130,32 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
   constexpr std::int64_t kMostRounds = 6;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  const auto rounds =
+  const auto dealt =
       deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, kMostRounds) : 1);
   const bool cut =
-      overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
+      overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(dealt);
+
+  // The worker itself; then the rest of its node or, on one node, half of the ranks; then all else.
+  const Nodes nodes(fabric);
+  const Rounds rounds(problem, assignment, 3, [&](int worker, int owner) {
+    const bool near = nodes.count() > 1 ? nodes.of(owner) == nodes.of(worker)
+                                        : (owner + ranks - worker) % ranks < ceil_div(ranks, 2);
+    return static_cast<int>(owner != worker) + static_cast<int>(!near);
+  });
+  constexpr Slices kAll = {0, 3};
+  const Tiling whole = {{{kAll, kAll}}};
+  // Starts on the worker's own tokens, while nothing has arrived.
+  const Tiling opening = {{{only(0), only(0)}},
+                          {{only(1), {0, 2}}, {only(0), only(1)}},
+                          {{only(2), kAll}, {{0, 2}, only(2)}}};
+  // Ends on the worker's own queries, while the others' outputs go home.
+  const Tiling closing = {{{only(2), kAll}}, {{only(1), kAll}}, {{only(0), kAll}}};
 
   Schedule schedule;
-  for (const std::vector<int>& planes : rounds) {
-    Stages stages = Stages::whole(ranks);
-    if (cut && &planes == &rounds.front()) {
-      stages = Stages::opening(ranks);
-    } else if (cut && &planes == &rounds.back() && moves_queries(assignment, planes)) {
-      stages = Stages::closing(ranks);
-    }
-    schedule.steps.insert(schedule.steps.end(), Stages::kCount, Step(ranks));
-    for (const int plane : planes) {
-      const std::vector<int>& workers = assignment[plane];
-      for (int worker = 0; worker < ranks; ++worker) {
-        if (std::ranges::find(workers, worker) != workers.end()) {
-          add_job(problem, {plane, worker, workers, worker == workers[plane % ranks]}, stages,
-                  std::span(schedule.steps).last(Stages::kCount));
-        }
-      }
-    }
+  for (const Planes& planes : dealt) {
+    const bool closes = cut && &planes == &dealt.back() && moves_queries(assignment, planes);
+    const Tiling& later = closes ? closing : whole;
+    rounds.add(planes, cut && &planes == &dealt.front() ? opening : later, schedule.steps);
   }
   std::erase_if(schedule.steps, [](const Step& step) {
     return std::ranges::all_of(step, &std::vector<Task>::empty);
@@ -184,34 +163,41 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
   return schedule;
 }
 
-Schedule schedule_ring(const Problem& problem, const Fabric& fabric) {
-  // A ring pipelines by itself; its rounds only bound the memory.
-  constexpr std::int64_t kMostRounds = 3;
-  const int ranks = problem.ranks();
-  const bool has_text = problem.shape().text_tokens > 0;
+Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+                        bool overlap) {
+  // Beyond these, launches shrink and little more is hidden.
+  constexpr int kMostSlices = 5;
+  constexpr int kMostRounds = 6;
+  const Nodes nodes(fabric);
+  const int slices = std::min(nodes.count(), kMostSlices);
+  if (!overlap || slices == 1) {
+    return schedule_direct(problem, fabric, assignment, overlap);
+  }
+  const Rounds rounds(problem, assignment, slices, [&](int worker, int owner) {
+    const int distance = (nodes.of(owner) + nodes.count() - nodes.of(worker)) % nodes.count();
+    return ceil_div(std::int64_t{distance} * (slices - 1), nodes.count() - 1);
+  });
+  const auto dealt =
+      deal_rounds(problem, assignment, std::min(most_planes(assignment), kMostRounds));
+
+  // A stage has the keys of one slice. Only the first has to wait for queries, and only the last
+  // has outputs that nothing later would hide, so only those two go slice by slice.
   Schedule schedule;
-  for (const std::vector<int>& planes : deal_rounds(problem, assign_own_tokens(problem),
-                                                    count_rounds(problem, fabric, kMostRounds))) {
-    for (int hop = 0; hop < ranks; ++hop) {
-      Step& step = schedule.steps.emplace_back(ranks);
-      for (int worker = 0; worker < ranks; ++worker) {
-        for (const int plane : planes) {
-          Task task{plane, {worker}, {(worker + ranks - hop) % ranks}, std::nullopt};
-          if (hop > 1) {
-            task.relay = (worker + ranks - 1) % ranks;
-          }
-          if (hop == 0 && has_text) {
-            Task text{plane, {kText}, {worker}, std::nullopt};
-            if (worker == plane % ranks) {
-              text.key_owners.push_back(kText);
-            }
-            step[worker].push_back(std::move(text));
-            task.key_owners.push_back(kText);
-          }
-          step[worker].push_back(std::move(task));
+  int stage = 0;
+  for (const Planes& planes : dealt) {
+    Tiling tiling;
+    for (int keys = 0; keys < slices; ++keys, ++stage) {
+      const bool closes = &planes == &dealt.back() && keys == slices - 1;
+      if (stage == 0 || closes) {
+        for (int turn = 0; turn < slices; ++turn) {
+          tiling.push_back({{only(closes ? (turn + 1) % slices : turn), only(keys)}});
         }
+      } else {
+        tiling.push_back({{{0, slices}, only(keys)}});
       }
+      schedule.stages.resize(schedule.steps.size() + tiling.size(), stage);
     }
+    rounds.add(planes, tiling, schedule.steps);
   }
   return schedule;
 }

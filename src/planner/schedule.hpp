@@ -12,14 +12,14 @@ namespace seqweave::planner {
 constexpr int kText = -1;
 
 /// Some owners' queries attend to some owners' keys, in one plane, as far as the mask keeps them.
-/// Owners are listed by their distance round the ring from the worker, with the text last; text
-/// queries have tasks of their own.
+/// Their rows are laid out in the order listed, with the text last; text queries have tasks of
+/// their own.
 struct Task {
   int plane = 0;
   std::vector<int> query_owners;
   std::vector<int> key_owners;
   /// The rank that had the keys in the step before and passes them on. Otherwise they come
-  /// straight from their owners.
+  /// from their owners, and enter each node once.
   std::optional<int> relay;
 };
 
@@ -29,6 +29,9 @@ using Step = std::vector<std::vector<Task>>;
 /// All that a strategy decides: who attends to what, and in which order. The transfers follow.
 struct Schedule {
   std::vector<Step> steps;
+  /// By step, and never falling. The inputs of stage n + 2 set out when stage n has been attended.
+  /// If empty, each step is a stage.
+  std::vector<int> stages;
   bool prune_by_mask = false;  ///< Whether to fetch only the keys that the mask names.
   /// Whether keys travel only where a dynamic mask names them. Workers must keep their own queries.
   bool gate_keys = false;
@@ -39,6 +42,16 @@ struct Schedule {
 /// `overlap` there is one step.
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
                          bool overlap);
+
+/// Attends to the nodes' rows as they arrive: first each node's queries to the keys of the worker's
+/// own node, then all queries to each node's keys, and while the last of those are attended the
+/// outputs go home, node by node. Without `overlap` there is one step.
+Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+                        bool overlap);
+
+/// Each worker gathers the queries and keys of its owners, and those keys then travel round the
+/// workers of the plane. Only the ring overlaps attention.
+Schedule schedule_mesh(const Problem& problem, const Fabric& fabric, const Assignment& assignment);
 
 /// Queries stay, and whole shards of keys travel from each rank to the next.
 Schedule schedule_ring(const Problem& problem, const Fabric& fabric);

@@ -7,16 +7,20 @@
 namespace seqweave::planner {
 
 plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
-  // Step n + 2 is packed right after step n is attended, and so travels during step n + 1.
-  constexpr int kStepsAhead = 2;
+  // Stage n + 2 is packed right after stage n is attended, and so travels during stage n + 1.
+  constexpr int kStagesAhead = 2;
   const int steps = static_cast<int>(schedule.steps.size());
+  const auto stage = [&](int step) {
+    return schedule.stages.empty() ? step : schedule.stages[step];
+  };
   plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap);
-  const Residency residency(problem, schedule);
+  const Residency residency(problem, Nodes(fabric), schedule);
   const Draft draft{problem, fabric, residency, builder};
   Inputs inputs(draft, schedule.gate_keys);
   Results results(draft);
 
-  for (int step = -kStepsAhead; step < steps || results.in_flight(); ++step) {
+  int fetched = 0;
+  for (int step = -1; step < steps || results.in_flight(); ++step) {
     if (step >= 0 && step < steps) {
       for (int worker = 0; worker < problem.ranks(); ++worker) {
         results.place(step, worker);
@@ -26,8 +30,8 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
       inputs.release(step);
     }
     // Inputs take the links before results do: nothing waits for a result until the end.
-    if (step + kStepsAhead < steps) {
-      inputs.fetch(step + kStepsAhead);
+    while (fetched < steps && stage(fetched) < stage(step + 1) + kStagesAhead) {
+      inputs.fetch(fetched++);
     }
     results.advance(step);
   }

@@ -16,6 +16,11 @@ std::int64_t tensor_bytes(const Case& given) {
   return given.tokens() * given.shape.planes() * given.shape.head_dim * 2;
 }
 
+Fabric any_fabric(int ranks, std::uint64_t seed) {
+  return seed % 3 == 0 ? mixed_fabric(ranks, seed)
+                       : scattered_nodes(ranks, seed, seed % 3 == 1 ? Route::Put : Route::Message);
+}
+
 Case hunyuan_layer(int ranks) {
   Case layer = Case::even(ranks, 0, 24, 128);
   const std::array<masks::Extent, 5> shapes = {
@@ -51,10 +56,10 @@ TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
         }
       }
     }
+    const Fabric fabric = any_fabric(drawn.ranks(), seed);
     for (const Strategy strategy : kStrategies) {
       std::int64_t pairs = 0;
-      for (const plan::Load& load :
-           loads(proved_plan(drawn.problem(), mixed_fabric(drawn.ranks(), seed), strategy))) {
+      for (const plan::Load& load : loads(proved_plan(drawn.problem(), fabric, strategy))) {
         pairs += load.pairs;
       }
       EXPECT_EQ(pairs, kept) << to_string(strategy);
@@ -68,7 +73,7 @@ TEST(Planner, DynamicMasksAndTheirPredictionsVerify) {
     const Case drawn = Case::random(seed, seed % 2 == 0 ? 40 : 600);
     if (drawn.mask) {
       const Problem problem = drawn.dynamic_problem();
-      const Fabric fabric = mixed_fabric(drawn.ranks(), seed);
+      const Fabric fabric = any_fabric(drawn.ranks(), seed);
       for (const Strategy strategy : kStrategies) {
         const bool gated = strategy == Strategy::Demand && drawn.ranks() > 1;
         EXPECT_EQ(proved_plan(problem, fabric, strategy).needs_bytes > 0, gated);
@@ -92,7 +97,7 @@ TEST(Planner, WithoutOverlapAttentionWaitsForAllTransfersBeforeIt) {
     if (operation.rank == 0 && std::holds_alternative<plan::Attend>(operation.action)) {
       ++attends;
       EXPECT_EQ(std::set(operation.after.begin(), operation.after.end()),
-                std::set(last.begin() + 1, last.end()));
+                std::set(last.begin() + 1, last.begin() + 3));
     } else if (operation.rank == 0) {
       last[static_cast<int>(operation.lane)] = index;
     }

@@ -29,7 +29,7 @@ TEST(SlidingTile, RefusesAnEvenWindowInsideItsAxis) {
 }
 
 TEST(BlockMask, RefusesFlagsThatDoNotFillItsShape) {
-  EXPECT_PRED_FORMAT2(IsSubstring, "keep has 3 flags", message_of<ArgumentError>([] {
+  EXPECT_PRED_FORMAT2(IsSubstring, "keep has 3 values", message_of<ArgumentError>([] {
                         BlockMask::from_dense(std::vector<std::uint8_t>(3), {1, 1, 2, 2}, 8, 8);
                       }));
 }

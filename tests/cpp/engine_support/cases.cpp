@@ -1,5 +1,6 @@
 #include "engine_support/cases.hpp"
 
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -104,6 +105,25 @@ Fabric mixed_fabric(int ranks, std::uint64_t seed) {
     }
   }
   return fabric;
+}
+
+Fabric scattered_nodes(int ranks, std::uint64_t seed, Route between) {
+  std::mt19937 generator(seed);
+  const std::uint32_t most = 2 + generator() % 3;
+  std::map<std::uint32_t, int> numbers;
+  std::vector<int> nodes(ranks);
+  for (int& node : nodes) {
+    node = numbers.emplace(generator() % most, numbers.size()).first->second;
+  }
+  return Fabric::of_nodes(nodes, 1, generator() % 2 == 0 ? Route::Direct : Route::Staged, between);
+}
+
+Fabric cluster(int nodes, int ranks_each, Route between, int processors) {
+  std::vector<int> node_of;
+  for (int node = 0; node < nodes; ++node) {
+    node_of.insert(node_of.end(), ranks_each, node);
+  }
+  return Fabric::of_nodes(node_of, processors, Route::Direct, between);
 }
 
 }  // namespace seqweave::testing

@@ -9,9 +9,10 @@
 
 namespace seqweave::testing {
 
-inline constexpr std::array<planner::Strategy, 4> kStrategies = {
-    planner::Strategy::Ring, planner::Strategy::Ulysses, planner::Strategy::Demand,
-    planner::Strategy::Hybrid};
+inline constexpr std::array<planner::Strategy, 7> kStrategies = {
+    planner::Strategy::Ring,   planner::Strategy::Ulysses, planner::Strategy::Demand,
+    planner::Strategy::Hybrid, planner::Strategy::Usp,     planner::Strategy::Topology,
+    planner::Strategy::Torus};
 
 /// A problem, with its mask also as a plain table that owes nothing to the library.
 struct Case {
@@ -49,6 +50,12 @@ plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::St
 
 /// Each pair gets a route of its own.
 Fabric mixed_fabric(int ranks, std::uint64_t seed);
+
+/// Up to four nodes of any sizes, with their ranks in any order and `between` between them.
+Fabric scattered_nodes(int ranks, std::uint64_t seed, Route between);
+
+/// Nodes of consecutive ranks that write to each other directly.
+Fabric cluster(int nodes, int ranks_each, Route between, int processors = 108);
 
 /// The message of the `Exception` that `body` throws, or a note that it threw none.
 template <class Exception, class Body>

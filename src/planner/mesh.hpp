@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "planner/assignment.hpp"
+
+// A mesh gives each plane to a ring of workers. Each of them attends the queries of its Ulysses
+// group, and needs the keys of all. A degree that is given divides the number of ranks; without
+// one, groups and rings follow the nodes, whatever their sizes, and the heads are dealt unevenly.
+
+namespace seqweave::planner {
+
+/// Ulysses groups lie inside nodes, and rings cross them.
+Assignment assign_groups_in_nodes(const Problem& problem, const Nodes& nodes,
+                                  std::optional<int> ulysses_degree);
+
+/// Rings lie inside nodes, and Ulysses groups cross them.
+Assignment assign_rings_in_nodes(const Problem& problem, const Nodes& nodes,
+                                 std::optional<int> ring_degree);
+
+}  // namespace seqweave::planner

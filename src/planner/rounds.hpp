@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "planner/assignment.hpp"
+
+// A round is a group of planes that is attended while the next one travels.
+
+namespace seqweave::planner {
+
+using Planes = std::vector<int>;
+
+/// How many times a rank's share of all queries fills its processors with tiles.
+std::int64_t waves(const Problem& problem, const Fabric& fabric);
+
+/// More rounds hide more of the transfers and need less memory, but each launch ends with a
+/// partly empty wave.
+int count_rounds(const Problem& problem, const Fabric& fabric, std::int64_t most);
+
+/// Deals the planes to at most `rounds`, so that each worker has about the same work in each.
+std::vector<Planes> deal_rounds(const Problem& problem, const Assignment& assignment, int rounds);
+
+}  // namespace seqweave::planner

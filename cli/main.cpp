@@ -75,7 +75,12 @@ void add_engine_flags(CLI::App& command, RunOptions& options) {
       .add_option("--ranks", options.ranks,
                   "One for each GPU, or 2 on the CPU, by default; more ranks divide the GPUs")
       ->check(CLI::Range(1, kMaxRanks));
-  group.add_option("--strategy", options.strategy, "auto, ring, ulysses, demand or hybrid");
+  group.add_option("--strategy", options.strategy,
+                   "auto, ring, ulysses, demand, hybrid, usp, topology or torus");
+  group.add_option("--ulysses-degree", options.ulysses_degree,
+                   "usp, topology, torus: ranks that exchange heads");
+  group.add_option("--ring-degree", options.ring_degree,
+                   "usp, topology, torus: ranks that pass keys on");
   group.add_option("--transport", options.transport, "auto, shm, ipc or staged");
   group.add_option("--kernel", options.kernel, "auto, sm90, sm80 or cpu");
   group.add_option("--timeout", options.timeout_seconds, "Seconds that a rank waits for another");

@@ -114,7 +114,10 @@ Outcome run_ranks(std::vector<Group>& groups, const Workload& workload, const Ru
     const GroupAttentionOptions settings = {
         {workload.mask.mask, std::nullopt, data[rank]->shards.stream()},
         placement,
-        options.strategy};
+        options.strategy,
+        true,
+        options.ulysses_degree,
+        options.ring_degree};
     if (workload.text) {
       groups[rank].joint_attention(data[rank]->video, data[rank]->text, settings);
     } else {

@@ -32,6 +32,8 @@ struct RunOptions {
   std::string device = "auto";
   std::optional<int> ranks;
   std::string strategy = "auto";
+  std::optional<int> ulysses_degree;
+  std::optional<int> ring_degree;
   std::string transport = "auto";
   std::string kernel = "auto";
   double timeout_seconds = 3600;

@@ -26,8 +26,13 @@ struct GroupOptions {
 struct GroupAttentionOptions : AttentionOptions {
   /// Without one, the ranks hold consecutive runs of tokens in rank order, of any sizes.
   std::optional<Placement> placement;
-  std::string strategy = "auto";  ///< Or "ring", "ulysses", "demand", "hybrid".
+  /// Or "ring", "ulysses", "demand", "hybrid", "usp", "topology", "torus".
+  std::string strategy = "auto";
   bool overlap = true;  ///< Turn off to measure what overlapping transfers and kernels gains.
+  /// For "usp", "topology" and "torus" only. Their product is the number of ranks, so one is
+  /// enough; without either, the mesh follows the nodes and the heads.
+  std::optional<int> ulysses_degree;
+  std::optional<int> ring_degree;
 };
 
 /// Given [batch, rows, heads, key blocks].

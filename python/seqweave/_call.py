@@ -56,6 +56,8 @@ def options(
     placement: object = None,
     strategy: object = "auto",
     overlap: object = True,
+    ulysses_degree: object = None,
+    ring_degree: object = None,
 ) -> _core.Options:
     core = _core.Options(
         None if isinstance(mask, Predictor | Rows) else core_mask(mask),
@@ -65,6 +67,10 @@ def options(
         _arguments.instance("strategy", strategy, str),
         _arguments.instance("overlap", overlap, bool),
     )
+    if ulysses_degree is not None:
+        core.ulysses_degree = _arguments.integer("ulysses_degree", ulysses_degree)
+    if ring_degree is not None:
+        core.ring_degree = _arguments.integer("ring_degree", ring_degree)
     if isinstance(mask, Predictor):
         core.set_predictor(mask._core)
     elif isinstance(mask, Rows):

@@ -36,6 +36,8 @@ class Operands:
     ) -> None: ...
 
 class Options:
+    ulysses_degree: int
+    ring_degree: int
     def __init__(
         self,
         mask: BlockMask | None,

@@ -126,17 +126,23 @@ class Group:
         strategy: str = "auto",
         return_lse: bool = False,
         overlap: bool = True,
+        ulysses_degree: int | None = None,
+        ring_degree: int | None = None,
     ) -> Any:
         """This rank's rows of `seqweave.attention` over the tokens of all ranks.
 
         Each rank passes its own tokens. Without a `placement` they are consecutive runs in rank
         order, of any sizes. `key_valid` is for this rank's tokens; `mask` is for all.
-        `strategy` is "auto", "ring", "ulysses", "demand" or "hybrid". `overlap=False` keeps transfers
-        and kernels apart, to measure what their overlap gains.
+        `strategy` is "auto", "ring", "ulysses", "demand", "hybrid", "usp", "topology" or "torus".
+        For the last three, `ulysses_degree` or `ring_degree` overrides the mesh; their product is
+        the number of ranks. `overlap=False` keeps transfers and kernels apart, to measure what
+        their overlap gains.
         """
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
-            options = _call.options(q.device, mask, scale, placement, strategy, overlap)
+            options = _call.options(
+                q.device, mask, scale, placement, strategy, overlap, ulysses_degree, ring_degree
+            )
         except BaseException as error:
             self._abort(error)
             raise
@@ -160,6 +166,8 @@ class Group:
         strategy: str = "auto",
         return_lse: bool = False,
         overlap: bool = True,
+        ulysses_degree: int | None = None,
+        ring_degree: int | None = None,
     ) -> Any:
         """Like `attention`, with text tokens that every rank holds and that are counted once.
 
@@ -173,7 +181,9 @@ class Group:
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
-            options = _call.options(q.device, mask, scale, placement, strategy, overlap)
+            options = _call.options(
+                q.device, mask, scale, placement, strategy, overlap, ulysses_degree, ring_degree
+            )
         except BaseException as error:
             self._abort(error)
             raise

@@ -21,12 +21,15 @@ std::string show_given(Word word) { return word != 0 ? "given" : "not given"; }
 std::string show_hash(Word word) { return word != 0 ? fmt::format("#{:016x}", word) : "not given"; }
 std::string show_type(Word word) { return to_string(static_cast<ElementType>(word)); }
 std::string show_strategy(Word word) { return to_string(static_cast<planner::Strategy>(word)); }
+std::string show_degree(Word word) {
+  return word != 0 ? std::to_string(static_cast<std::int32_t>(word)) : "not given";
+}
 std::string show_float(Word word) {
   return fmt::format("{}", std::bit_cast<float>(static_cast<std::uint32_t>(word)));
 }
 
 /// What must be the same on every rank. Only the last, the scale, is no part of a plan.
-constexpr std::array<Field, 13> kFields = {{{"batch", show_number},
+constexpr std::array<Field, 15> kFields = {{{"batch", show_number},
                                             {"heads", show_number},
                                             {"head_dim", show_number},
                                             {"type", show_type},
@@ -38,6 +41,8 @@ constexpr std::array<Field, 13> kFields = {{{"batch", show_number},
                                             {"placement", show_hash},
                                             {"overlap", show_number},
                                             {"strategy", show_strategy},
+                                            {"ulysses_degree", show_degree},
+                                            {"ring_degree", show_degree},
                                             {"scale", show_float}}};
 
 Word mask_hash(const Arguments& arguments, const AttentionOptions& options) {
@@ -53,6 +58,11 @@ Word predictor_hash(const Predictor* predictor) {
                                     .add(static_cast<Word>(predictor->rule()))
                                     .add(std::bit_cast<Word>(predictor->share()))
                                     .value();
+}
+
+/// A degree of 0 is an error, and must not find the plan of a call that gave none.
+Word degree_word(std::optional<int> degree) {
+  return degree ? Word{1} << 32U | static_cast<std::uint32_t>(*degree) : 0;
 }
 
 struct Proposal {
@@ -72,6 +82,7 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
        static_cast<Word>(shape.wants_lse), mask_hash(arguments, options),
        predictor_hash(arguments.predictor), options.placement ? options.placement->data().hash : 0,
        static_cast<Word>(options.overlap), static_cast<Word>(strategy),
+       degree_word(options.ulysses_degree), degree_word(options.ring_degree),
        std::bit_cast<std::uint32_t>(arguments.call.scale)},
       arguments.holding};
   const std::vector<Proposal> all = board.all_gather(mine, "make the call");

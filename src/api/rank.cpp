@@ -99,7 +99,9 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
       arguments.predictor != nullptr
           ? planner::Planned{strategy,
                              planner::make_prediction_plan(problem, fabric, *arguments.predictor)}
-          : planner::make_plan(problem, fabric, {strategy, options.overlap});
+          : planner::make_plan(
+                problem, fabric,
+                {strategy, options.overlap, options.ulysses_degree, options.ring_degree});
   if (verifies_plans() && rank_ == 0) {
     verify::verify(problem, planned.plan);
   }

@@ -14,7 +14,7 @@ def device(request):
     return torch.device(request.param)
 
 
-@pytest.fixture(params=["ring", "ulysses", "demand", "hybrid"])
+@pytest.fixture(params=["ring", "ulysses", "demand", "hybrid", "usp", "topology", "torus"])
 def strategy(request):
     return request.param
 

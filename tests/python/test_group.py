@@ -23,7 +23,7 @@ WINDOWS = [(1, 3, 1), (3, 1, 3), (1, 1, 1), (3, 4, 3), (1, 3, 3)]
 TOKENS = 5 * 13 * 11
 
 
-@pytest.mark.parametrize("strategy", ["auto", "ring", "ulysses", "demand", "hybrid"])
+@pytest.mark.parametrize("strategy", ["auto", "ring", "ulysses", "demand", "hybrid", "usp"])
 @pytest.mark.parametrize("sizes", [[TOKENS], [300, 0, 415], [1, 200, 131, 83, 300]])
 def test_everything_at_once(device, strategy, sizes):
     video, text = qkv(TOKENS, 5, 128, 2, device=device), qkv(21, 5, 128, 2, device=device)
@@ -69,6 +69,52 @@ def test_without_overlap(device, strategy):
     tensors = qkv(600, device=device)
     with local_groups(device, 3) as groups:
         check(sharded(groups, *tensors, strategy=strategy, overlap=False)[0], *tensors)
+
+
+@pytest.mark.parametrize("strategy", ["usp", "topology", "torus"])
+@pytest.mark.parametrize(
+    ("degrees", "ulysses"),
+    [
+        ({}, 4),
+        ({"ulysses_degree": 2}, 2),
+        ({"ring_degree": 4}, 1),
+        ({"ulysses_degree": 2, "ring_degree": 2}, 2),
+    ],
+)
+def test_degrees_set_the_mesh(device, strategy, degrees, ulysses):
+    tensors = qkv(256, device=device)
+    with local_groups(device, 4) as groups:
+        check(sharded(groups, *tensors, strategy=strategy, **degrees)[0], *tensors)
+        received = sum(group.stats().bytes_received for group in groups)
+    # `sharded` also asks for the LSE, a 32nd of the output's size, which goes home with it.
+    all_to_all = (4 + 1 / 32) * (1 - 1 / ulysses)
+    assert received == (all_to_all + 2 * (4 / ulysses - 1)) * tensors[0].nbytes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ring_degree": 2}, "ring_degree is 2 with strategy 'auto'"),
+        ({"strategy": "usp", "ulysses_degree": 3}, "is 3; expected a divisor of the 2 ranks"),
+        ({"strategy": "usp", "ring_degree": 0}, "ring_degree is 0; expected a divisor"),
+        ({"strategy": "usp", "ring_degree": 2**40}, "ring_degree is 1099511627776"),
+        ({"strategy": "usp", "ring_degree": 2, "ulysses_degree": 2}, "expected a product of 2"),
+    ],
+)
+def test_bad_degrees(options, message):
+    with local_groups("cpu", 2) as groups:
+        sharded(groups, *qkv(32), strategy="usp")
+        with pytest.raises(seqweave.Error, match=message):
+            sharded(groups, *qkv(32), **options)
+
+
+def test_ranks_must_agree_on_the_degrees():
+    def call(group):
+        return group.attention(*qkv(16), strategy="torus", ring_degree=group.rank + 1)
+
+    message = "ring_degree is 1 on rank 0 but 2 on rank 1"
+    with local_groups("cpu", 2) as groups, pytest.raises(seqweave.Error, match=message):
+        on_ranks(groups, call)
 
 
 def test_a_contiguous_placement_without_a_mask_keeps_the_models_order():

@@ -17,7 +17,8 @@ endif()
 # With this folder of the build on PYTHONPATH, the package imports without being installed.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/seqweave)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/seqweave seqweave/*.py)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/seqweave
+  seqweave/*.py)
 foreach(source IN LISTS sources)
   configure_file(seqweave/${source} ${package}/${source} COPYONLY)
 endforeach()

@@ -1,11 +1,13 @@
 """Sequence-parallel block-sparse attention for video diffusion transformers."""
 
-from seqweave import masks
+from seqweave import compat, masks
 from seqweave._attention import attention, release_memory
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError, DeviceError, Error, GroupError
 from seqweave._group import Group, Stats
+from seqweave._parallelize import parallelize, unparallelize
 from seqweave._placement import Placement, place
+from seqweave._schedule import Schedule
 from seqweave._topology import Topology
 
 __all__ = [
@@ -16,10 +18,14 @@ __all__ = [
     "Group",
     "GroupError",
     "Placement",
+    "Schedule",
     "Stats",
     "Topology",
     "attention",
+    "compat",
     "masks",
+    "parallelize",
     "place",
     "release_memory",
+    "unparallelize",
 ]

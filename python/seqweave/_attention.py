@@ -33,6 +33,11 @@ def attention(
     Returns:
         `out`, shaped like `q`, or `(out, lse)`. A query with no key gets 0 and -inf.
     """
+    if _call.is_traced(mask):
+        from seqweave import _ops
+
+        settings = (_ops.handle(mask), scale, return_lse, kernel)
+        return _ops.results(_ops.attention(_ops.detached(q, k, v), key_valid, *settings))
     operands = _call.Operands(q, k, v, key_valid, return_lse)
     options = _call.options(q.device, mask, scale)
     _core.attention(operands.core, options, _arguments.instance("kernel", kernel, str))

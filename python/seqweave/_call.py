@@ -13,6 +13,11 @@ _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
+def is_traced(mask: object) -> bool:
+    """Whether the call should become an operator in a compiled graph. `Rows` break the graph."""
+    return torch.compiler.is_dynamo_compiling() and not isinstance(mask, Rows)
+
+
 def floats(name: str, value: object) -> torch.Tensor:
     return _arguments.tensor(name, value, _AXES, _FLOATS)
 

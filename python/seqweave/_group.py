@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from seqweave import _arguments, _bootstrap, _call, _core
+from seqweave import _arguments, _bootstrap, _call, _core, _gather
 from seqweave._dynamic import Predictor, Rows, predicted_rows
+from seqweave._errors import Error
 from seqweave._placement import Placement
 
 DeviceLike = torch.device | str | int
@@ -138,6 +139,10 @@ class Group:
         the number of ranks. `overlap=False` keeps transfers and kernels apart, to measure what
         their overlap gains.
         """
+        if _call.is_traced(mask):
+            settings = (scale, strategy, return_lse, overlap)
+            return self._trace((q, k, v), key_valid, None, mask, placement, *settings)
+        self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             options = _call.options(
@@ -178,6 +183,11 @@ class Group:
             `(out, text_out)`, or `(out, text_out, lse, text_lse)`. Every rank gets all of the
             text's results, with the same bits.
         """
+        if _call.is_traced(mask):
+            tensors = (q, k, v, text_q, text_k, text_v)
+            settings = (scale, strategy, return_lse, overlap)
+            return self._trace(tensors, key_valid, text_valid, mask, placement, *settings)
+        self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
@@ -191,6 +201,44 @@ class Group:
         if return_lse:
             return operands.out, text.out, operands.lse, text.lse
         return operands.out, text.out
+
+    def _trace(
+        self,
+        tensors: tuple[torch.Tensor, ...],
+        key_valid: torch.Tensor | None,
+        text_valid: torch.Tensor | None,
+        mask: object,
+        placement: object,
+        *settings: object,
+    ) -> Any:
+        from seqweave import _ops
+
+        operands = (_ops.detached(*tensors), key_valid, text_valid)
+        handles = (_ops.handle(mask), _ops.handle(placement))
+        return _ops.results(_ops.group_attention(_ops.handle(self), *operands, *handles, *settings))
+
+    def gather(self, x: torch.Tensor, placement: Placement, dim: int = 1) -> torch.Tensor:
+        """The inverse of `placement.shard`: every rank gets all tokens, in the model's order.
+
+        `x` has any type and arrives bit for bit, on the current stream. This is meant for a model's
+        output: it moves four times the bytes of a plain all-gather.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            from seqweave import _ops
+
+            whole = _ops.gather(_ops.handle(self), x.detach(), _ops.handle(placement), dim)
+            return cast(torch.Tensor, whole)
+        try:
+            shards = _gather.checked_shards(x, placement, dim, self.rank, self.size, self.device)
+        except BaseException as error:
+            self._abort(error)
+            raise
+        stats = None
+        with contextlib.suppress(Error):
+            stats = self.stats()
+        whole = _gather.gather(self.attention, x, shards, dim)
+        self._stats_before_gather = stats
+        return whole
 
     def predict(
         self,
@@ -235,18 +283,26 @@ class Group:
             tensor.record_stream(side)
         return predicted_rows(kept[0], mask, side.record_event())
 
+    _stats_before_gather: Stats | None = None
+
     @functools.cached_property
     def _side_stream(self) -> torch.cuda.Stream:
         return torch.cuda.Stream(self.device, priority=-1)
 
     def stats(self) -> Stats:
         """Describes the last call of `attention` or `joint_attention`."""
+        if self._stats_before_gather is not None:
+            return self._stats_before_gather
         stats = self._core.stats()
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
 
     def release_memory(self) -> None:
         """Frees the workspace and the cached plans. Every rank must call it."""
         self._core.release_memory()
+        if (stats := self._stats_before_gather) is not None:
+            self._stats_before_gather = dataclasses.replace(
+                stats, workspace_bytes=0, staging_bytes=0
+            )
 
     def close(self) -> None:
         """Waits for this rank's enqueued work and frees everything."""

@@ -1,0 +1,175 @@
+"""Puts the hooks and processors of one family of models in place, and takes them out again."""
+
+import abc
+import fnmatch
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from seqweave._errors import ArgumentError, Error
+from seqweave._models.processor import Processor
+from seqweave._models.runner import Runner
+
+Arguments = dict[str, Any]
+
+
+class Family(abc.ABC):
+    """One parallelised transformer. A subclass describes its class of diffusers model."""
+
+    model_class: ClassVar[str]
+    attention_modules: ClassVar[tuple[str, ...]]
+    """Patterns for the names of the self-attention modules, in the order of the layers."""
+    stock_processors: ClassVar[tuple[str, ...]]
+    """The classes that `processor` computes the same as."""
+    processor: ClassVar[type[Processor]]
+    exit_module: ClassVar[str] = "proj_out"
+    """Its output, [batch, tokens, channels], is gathered."""
+
+    def __init__(self, model: Any, runner: Runner) -> None:
+        self.model = model
+        self.runner = runner
+        self.indices: torch.Tensor | None = None
+        self._tokens = 0
+        self._address = runner.address()
+        self._parameters = list(inspect.signature(type(model).forward).parameters)[1:]
+        self._hooks: list[RemovableHandle] = []
+        self._layers = [
+            module
+            for pattern in self.attention_modules
+            for name, module in model.named_modules()
+            if fnmatch.fnmatchcase(name.replace("._orig_mod", ""), pattern)
+        ]
+
+    @abc.abstractmethod
+    def grid(self, arguments: Arguments) -> Sequence[int] | torch.Tensor:
+        """The (t, h, w) of the tokens in a call, or their coordinates as [tokens, 3]."""
+
+    def leading_tokens(self, arguments: Arguments) -> int:
+        """How many of the model's first tokens must come first on whichever rank holds them."""
+        return 0
+
+    def shard_arguments(self, arguments: Arguments) -> None:  # noqa: B027
+        """Replaces those of the model's arguments that have a value for each token."""
+
+    def add_hooks(self) -> None:  # noqa: B027
+        """Shards, with `before` and `after`, what the model makes for each token by itself."""
+
+    def shard(self, x: Any, dim: int, *, after: int = 0) -> Any:
+        """This rank's tokens of a tensor or of a list of them, behind its first `after` rows."""
+        if isinstance(x, tuple | list):
+            return type(x)(self.shard(part, dim, after=after) for part in x)
+        if x is None:
+            return None
+        if self.indices is None:
+            raise Error(
+                "a parallelised model was entered without its hooks; expected model(...), not "
+                "model.forward(...)"
+            )
+        if x.shape[dim] != after + self._tokens:
+            raise ArgumentError(
+                f"an input of the model has shape {list(x.shape)}; expected its "
+                f"{after + self._tokens} tokens in dimension {dim}"
+            )
+        indices = self.indices.to(x.device)
+        if after > 0:
+            indices = torch.cat([torch.arange(after, device=x.device), indices + after])
+        return x.index_select(dim, indices)
+
+    def shard_patches(self, video: torch.Tensor, patch: Sequence[int]) -> torch.Tensor:
+        """This rank's patches of [batch, channels, t, h, w], as a video one patch high and wide."""
+        for axis, side in enumerate(patch, 2):
+            video = video.unfold(axis, side, side)
+        return self.shard(video.flatten(2, 4), 2).flatten(2, 3)  # type: ignore[no-any-return]
+
+    def before(self, name: str, change: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> None:
+        """Changes the positional arguments of a submodule."""
+        module = self.model.get_submodule(name)
+        self._hooks.append(module.register_forward_pre_hook(lambda _, inputs: change(inputs)))
+
+    def after(self, name: str, change: Callable[[Any], Any]) -> None:
+        """Changes the output of a submodule."""
+        module = self.model.get_submodule(name)
+        self._hooks.append(module.register_forward_hook(lambda _, _inputs, out: change(out)))
+
+    def check(self) -> None:
+        for attn in self._layers:
+            stock = getattr(attn.processor, "replaced", attn.processor)
+            if type(stock).__name__ not in self.stock_processors:
+                raise ArgumentError(
+                    f"the {self.model_class} has a {type(stock).__name__}; expected the attention "
+                    f"processor {' or '.join(self.stock_processors)}"
+                )
+            if getattr(stock, "_parallel_config", None) is not None:
+                raise ArgumentError(
+                    f"the {self.model_class} has diffusers' own context parallelism; expected a "
+                    "model on which enable_parallelism was not called"
+                )
+        layers = self.runner.schedule._layers
+        if layers not in (None, len(self._layers)):
+            raise ArgumentError(
+                f"mask has windows for {layers} layers; expected the model's {len(self._layers)}"
+            )
+
+    def install(self) -> None:
+        for layer, attn in enumerate(self._layers):
+            attn.set_processor(self.processor(self, layer, attn.processor))
+        self._hooks.append(self.model.register_forward_pre_hook(self._enter, with_kwargs=True))
+        self.add_hooks()
+        self.after(self.exit_module, self._leave)
+        self._hooks.append(self.model.register_forward_hook(self._finish, always_call=True))
+
+    def remove(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        for attn in self._layers:
+            if isinstance(attn.processor, Processor):
+                attn.set_processor(attn.processor.replaced)
+        self.runner.close()
+
+    def _enter(
+        self, _model: object, positional: tuple[Any, ...], named: Arguments
+    ) -> tuple[tuple[()], Arguments]:
+        # Another processor would attend to this rank's tokens alone.
+        for attn in self._layers:
+            if not isinstance(attn.processor, Processor):
+                raise Error(
+                    f"the model was given a {type(attn.processor).__name__} after parallelize; "
+                    "expected parallelize to come last"
+                )
+        arguments = dict(zip(self._parameters, positional, strict=False)) | named
+        grid = self.grid(arguments)
+        coordinates = grid if isinstance(grid, torch.Tensor) else None
+        shape = list(grid) if coordinates is None else [1, 1, coordinates.shape[0]]
+        request = (
+            shape,
+            coordinates,
+            self.leading_tokens(arguments),
+            len(self._layers),
+            torch.as_tensor(arguments["timestep"]),
+            [arguments[name].detach() for name in ("hidden_states", "encoder_hidden_states")],
+        )
+        if torch.compiler.is_dynamo_compiling():
+            from seqweave import _ops
+
+            self.indices = _ops.model_enter(self._address, *request)
+        else:
+            self.indices = self.runner.enter(*request)
+        self._tokens = math.prod(shape)
+        self.shard_arguments(arguments)
+        return (), arguments
+
+    def _leave(self, x: torch.Tensor) -> torch.Tensor:
+        if torch.compiler.is_dynamo_compiling():
+            from seqweave import _ops
+
+            return _ops.model_leave(self._address, x.detach(), self._tokens)  # type: ignore[no-any-return]
+        return self.runner.leave(x)
+
+    def _finish(self, _model: object, _inputs: object, _output: object) -> None:
+        self.indices = None
+        if not torch.compiler.is_dynamo_compiling():
+            self.runner.give_up()

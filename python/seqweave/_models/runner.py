@@ -1,0 +1,188 @@
+"""What a parallelised model does at run time, outside any compiled graph."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from seqweave import _handles
+from seqweave._block_mask import BlockMask
+from seqweave._dynamic import Predictor, Rows
+from seqweave._errors import ArgumentError, Error
+from seqweave._group import Group
+from seqweave._models.layout import Layout, choose_placement, grid_of
+from seqweave._models.steps import StepCounter
+from seqweave._placement import Placement
+from seqweave._schedule import Grid, LayerMask, Schedule
+
+_MOST_LAYOUTS = 16
+_SKETCH = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class _Forward:
+    group: Group
+    layout: Layout
+    masks: list[LayerMask]
+
+
+class Runner:
+    """Holds the group, the step and the placements. The experts of a pipeline share one."""
+
+    def __init__(
+        self,
+        members: "Group | dist.ProcessGroup",
+        schedule: Schedule,
+        strategy: str,
+        pipeline: object,
+    ) -> None:
+        self.schedule = schedule
+        self._members = members
+        self._own_group: Group | None = None
+        self._strategy = strategy
+        self._steps = StepCounter(pipeline)
+        self._layouts: dict[tuple[object, ...], Layout] = {}
+        self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
+        self._forward: _Forward | None = None
+
+    def address(self, layer: int = 0) -> torch.Tensor:
+        """Names a layer to an operator. As a tensor it lets all layers share one compiled graph."""
+        return torch.tensor([_handles.handle(self), layer], device="cpu")
+
+    def enter(
+        self,
+        shape: Sequence[int],
+        coordinates: torch.Tensor | None,
+        leading: int,
+        layers: int,
+        timestep: torch.Tensor,
+        inputs: list[torch.Tensor],
+    ) -> torch.Tensor:
+        """Begins a forward pass, and returns this rank's tokens.
+
+        `shape` is the grid of tokens, or any shape with as many if `coordinates` gives the grid.
+        """
+        group = self._group(inputs[0].device)
+        with self._failing_together(group):
+            grid = (shape[0], shape[1], shape[2])
+            if coordinates is not None and self.schedule._needs_grid:
+                grid = grid_of(coordinates)
+            step = self._steps.step(timestep) if self.schedule._needs_step else 0
+            if self._masks is None or self._masks[0] != (grid, step, layers):
+                self._masks = (grid, step, layers), self.schedule._masks(grid, step, layers)
+            masks = self._masks[1]
+            layout = self._layout(group, grid, masks, leading)
+            if group.size > 1:
+                _check_same_inputs(group, inputs)
+        self._forward = _Forward(group, layout, masks)
+        return layout.indices
+
+    def predict(self, layer: int, q: torch.Tensor, k: torch.Tensor) -> Rows | None:
+        """Starts the layer's predictor, if it has one."""
+        forward = self._current()
+        mask = forward.masks[layer]
+        if not isinstance(mask, Predictor):
+            return None
+        return forward.group.predict(q, k, mask, placement=forward.layout.placement)
+
+    def attend(
+        self,
+        layer: int,
+        tensors: Sequence[torch.Tensor],
+        text_valid: torch.Tensor | None,
+        rows: Rows | None = None,
+    ) -> list[torch.Tensor]:
+        """`tensors` are q, k and v, followed by the text's if there is any."""
+        forward = self._current()
+        options: dict[str, Any] = {
+            "mask": rows or forward.masks[layer],
+            "placement": forward.layout.placement,
+            "strategy": self._strategy,
+        }
+        if len(tensors) == 3:
+            return [forward.group.attention(*tensors, **options)]
+        return list(forward.group.joint_attention(*tensors, text_valid=text_valid, **options))
+
+    def leave(self, x: torch.Tensor) -> torch.Tensor:
+        """Ends the forward pass by gathering `x`, [batch, tokens, channels]."""
+        forward = self._current()
+        whole = forward.group.gather(x, forward.layout.placement)
+        self._forward = None
+        return whole
+
+    def give_up(self) -> None:
+        """Tells the other ranks that a forward pass under way has raised."""
+        if self._forward is not None:
+            self._abort(self._forward.group, Error("an exception in the model"))
+
+    def close(self) -> None:
+        if self._own_group is not None:
+            self._own_group.close()
+            self._own_group = None
+
+    def _current(self) -> _Forward:
+        if self._forward is None:
+            raise Error(
+                "a part of a parallelised model ran outside a call of the model; expected "
+                "model(...), since model.forward(...) skips the hooks that shard the tokens"
+            )
+        return self._forward
+
+    def _group(self, device: torch.device) -> Group:
+        if isinstance(self._members, Group):
+            return self._members
+        # Made only now, since a model may be moved or offloaded after it is parallelised.
+        if self._own_group is None or self._own_group.device != device:
+            self.close()
+            self._own_group = Group(self._members, device=device)
+        return self._own_group
+
+    @contextlib.contextmanager
+    def _failing_together(self, group: Group) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._abort(group, error)
+            raise
+
+    def _abort(self, group: Group, error: BaseException) -> None:
+        self._forward = None
+        group._abort(error)
+        # The next request gets a new group, unless this one is the caller's.
+        self.close()
+
+    def _layout(self, group: Group, grid: Grid, masks: list[LayerMask], leading: int) -> Layout:
+        """The masks of a size's first sparse step place the tokens for its later ones too."""
+        key = (grid, leading, group.device, any(isinstance(mask, BlockMask) for mask in masks))
+        if key not in self._layouts:
+            if len(self._layouts) == _MOST_LAYOUTS:
+                del self._layouts[next(iter(self._layouts))]
+            placement = choose_placement(masks, math.prod(grid), group.size, leading)
+            self._layouts[key] = Layout(placement, placement.indices(group.rank).to(group.device))
+        return self._layouts[key]
+
+
+def _check_same_inputs(group: Group, inputs: list[torch.Tensor]) -> None:
+    """Ranks that drew different noise would otherwise make a wrong video without a sign."""
+    sketches = torch.zeros(1, len(inputs), _SKETCH, device=group.device)
+    for sketch, x in zip(sketches[0], inputs, strict=True):
+        sums = x.detach().flatten(0, -2).sum(0, dtype=torch.float32)[:_SKETCH]
+        sketch[: len(sums)] = sums
+    gathered = group.gather(sketches, _one_each(group.size), dim=0).cpu()
+    # Unlike cards may round the text encoder's output differently.
+    differs = (gathered - gathered[0]).norm(dim=2) > 0.05 * gathered[0].norm(dim=1)
+    for rank, index in differs.nonzero().tolist():
+        raise ArgumentError(
+            f"{('hidden_states', 'encoder_hidden_states')[index]} differs between ranks 0 and "
+            f"{rank}; expected the same prompt and the same seed on every rank of the group"
+        )
+
+
+@functools.cache
+def _one_each(ranks: int) -> Placement:
+    return Placement.contiguous(ranks, ranks)

@@ -1,0 +1,172 @@
+"""The torch.library operators that stand for seqweave's calls in a compiled graph.
+
+This module is imported when the first such call is traced, since it loads the compiler.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqweave import _attention, _compat_call, _handles
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _constant_handle(value: object, _identity: int) -> int:
+    return _handles.handle(value)
+
+
+def handle(value: object) -> Any:
+    # Taking the identity makes the compiler guard the graph with it.
+    return 0 if value is None else _constant_handle(value, id(value))
+
+
+def detached(*tensors: Tensor) -> list[Tensor]:
+    return [x.detach() for x in tensors]
+
+
+def results(outs: list[Tensor]) -> Any:
+    return outs[0] if len(outs) == 1 else tuple(outs)
+
+
+def _listed(outs: Any) -> list[Tensor]:
+    return list(outs) if isinstance(outs, tuple) else [outs]
+
+
+def _empty_results(tensors: Sequence[Tensor], return_lse: bool = False) -> list[Tensor]:
+    queries = tensors[::3]
+    outs = [q.new_empty(q.shape) for q in queries]
+    lses = [q.new_empty(q.shape[0], q.shape[2], q.shape[1], dtype=torch.float32) for q in queries]
+    return outs + lses if return_lse else outs
+
+
+def _operator(name: str, *, collective: bool = True) -> Callable[[Any], Any]:
+    def define(function: Any) -> Any:
+        # Where torch has the tag, the compiler keeps the operator out of its CUDA graphs.
+        unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)
+        tags: dict[str, Any] = {} if unsafe is None else {"tags": (unsafe,)}
+        operator = torch.library.custom_op(f"seqweave::{name}", function, mutates_args=(), **tags)
+        if collective and hasattr(operator, "register_effect"):
+            from torch._library.effects import EffectType
+
+            # Ranks compile apart, and none may drop a call or change their order.
+            operator.register_effect(EffectType.ORDERED)
+        return operator
+
+    return define
+
+
+@_operator("attention", collective=False)
+def attention(
+    tensors: list[Tensor],
+    key_valid: Tensor | None,
+    mask: int,
+    scale: float | None,
+    return_lse: bool,
+    kernel: str,
+) -> list[Tensor]:
+    return _listed(
+        _attention.attention(
+            *tensors,
+            mask=_handles.find(mask),
+            key_valid=key_valid,
+            scale=scale,
+            return_lse=return_lse,
+            kernel=kernel,
+        )
+    )
+
+
+@_operator("group_attention")
+def group_attention(
+    group: int,
+    tensors: list[Tensor],
+    key_valid: Tensor | None,
+    text_valid: Tensor | None,
+    mask: int,
+    placement: int,
+    scale: float | None,
+    strategy: str,
+    return_lse: bool,
+    overlap: bool,
+) -> list[Tensor]:
+    """`tensors` are q, k and v, followed by the text's if there is any."""
+    options = {
+        "mask": _handles.find(mask),
+        "placement": _handles.find(placement),
+        "key_valid": key_valid,
+        "scale": scale,
+        "strategy": strategy,
+        "return_lse": return_lse,
+        "overlap": overlap,
+    }
+    if len(tensors) == 3:
+        return _listed(_handles.find(group).attention(*tensors, **options))
+    return _listed(_handles.find(group).joint_attention(*tensors, text_valid=text_valid, **options))
+
+
+@_operator("gather")
+def gather(group: int, x: Tensor, placement: int, dim: int) -> Tensor:
+    whole: Tensor = _handles.find(group).gather(x, _handles.find(placement), dim)
+    return whole.contiguous()
+
+
+@_operator("compat_attention")
+def compat_attention(
+    tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None
+) -> list[Tensor]:
+    return _compat_call.attend(tensors, seq_lens, scale)
+
+
+@_operator("model_enter")
+def model_enter(
+    address: Tensor,
+    shape: list[int],
+    coordinates: Tensor | None,
+    leading: int,
+    layers: int,
+    timestep: Tensor,
+    inputs: list[Tensor],
+) -> Tensor:
+    runner = _handles.find(int(address[0]))
+    indices: Tensor = runner.enter(shape, coordinates, leading, layers, timestep, inputs)
+    # The graph may reuse the memory of its operators' results.
+    return indices.clone()
+
+
+@_operator("model_attention")
+def model_attention(
+    address: Tensor, tensors: list[Tensor], text_valid: Tensor | None
+) -> list[Tensor]:
+    runner, layer = address.tolist()
+    outs: list[Tensor] = _handles.find(runner).attend(layer, tensors, text_valid)
+    return outs
+
+
+@_operator("model_leave")
+def model_leave(address: Tensor, x: Tensor, tokens: int) -> Tensor:
+    whole: Tensor = _handles.find(int(address[0])).leave(x)
+    return whole.contiguous()
+
+
+def _gathered(x: Tensor, tokens: int, dim: int) -> Tensor:
+    shape = list(x.shape)
+    shape[dim] = tokens
+    return x.new_empty(shape)
+
+
+def _own_tokens(inputs: list[Tensor]) -> Tensor:
+    count = torch.library.get_ctx().new_dynamic_size(min=1)
+    return inputs[0].new_empty(count, dtype=torch.int64)
+
+
+attention.register_fake(lambda tensors, *options: _empty_results(tensors, options[-2]))
+group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-2]))
+gather.register_fake(
+    lambda _, x, placement, dim: _gathered(x, _handles.find(placement).tokens, dim)
+)
+compat_attention.register_fake(lambda tensors, *_: _empty_results(tensors))
+model_enter.register_fake(lambda *request: _own_tokens(request[-1]))
+model_attention.register_fake(lambda _, tensors, _valid: _empty_results(tensors))
+model_leave.register_fake(lambda _, x, tokens: _gathered(x, tokens, 1))

@@ -1,0 +1,207 @@
+"""`parallelize` against unpatched diffusers on one rank."""
+
+import copy
+
+import pytest
+import torch
+
+import seqweave
+from support import expand, local_groups, on_ranks, start, tile_windows
+from tiny_models import (
+    FAMILIES,
+    HEADS,
+    VARIANTS,
+    DenseMasks,
+    assert_same,
+    diffusers,
+    error,
+    parallel,
+    wan,
+)
+
+GRID = (5, 7, 5)
+TILE = (2, 2, 2)
+WINDOWS = [(1, 3, 1), (3, 1, 1), (1, 1, 3)]
+
+
+def calling(inputs):
+    return lambda model: model(**inputs).sample
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_equals_one_rank_as_the_size_changes(variant, ranks):
+    model, make_inputs = VARIANTS[variant]()
+    with parallel(model, ranks) as run:
+        for grid in (GRID, (1, 1, 5), (7, 5, 5)):
+            call = calling(make_inputs(*grid))
+            assert_same(run(call), call(model))
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
+    model, make_inputs = VARIANTS[variant]()
+    with parallel(
+        model, ranks, mask=lambda grid: seqweave.masks.sliding_tile(grid, TILE, WINDOWS)
+    ) as run:
+        for grid in (GRID, (7, 5, 5)):
+            call = calling(make_inputs(*grid))
+            allowed = tile_windows(grid, TILE, WINDOWS)
+            with DenseMasks(model, grid, lambda *_, allowed=allowed: allowed):
+                expected = call(model)
+            assert error(call(model), expected) > 1e-2
+            assert_same(run(call), expected)
+
+
+@pytest.mark.parametrize("kept_blocks", [1, 11])
+def test_one_block_mask_with_each_strategy(strategy, kept_blocks):
+    model, make_inputs = FAMILIES["hunyuan_video"]()
+    size = -(-175 // kept_blocks)
+    keep = (torch.rand(2, HEADS, kept_blocks, kept_blocks) < 0.4) | (kept_blocks == 1)
+    call = calling(make_inputs(*GRID))
+    with DenseMasks(model, GRID, lambda *_: expand(keep, size, 175)):
+        expected = call(model)
+    mask = seqweave.BlockMask.from_dense(keep, size)
+    with parallel(model, 3, mask=mask, strategy=strategy) as run:
+        assert_same(run(call), expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_predictor_chooses_from_the_layer_s_queries_and_keys(family):
+    def best_blocks(_call, q, k):
+        q, k = (torch.stack([part.mean(2) for part in x.split(16, 2)], 2) for x in (q, k))
+        scores = q @ k.mT
+        return expand(scores >= scores.topk(4).values[..., -1:], 16, 175)
+
+    model, make_inputs = FAMILIES[family]()
+    call = calling(make_inputs(*GRID))
+    with DenseMasks(model, GRID, best_blocks):
+        expected = call(model)
+    with parallel(model, 3, mask=seqweave.masks.TopK(0.35, 16)) as run:
+        assert_same(run(call), expected)
+
+
+@pytest.mark.parametrize("family", ["wan", "cogvideox", "flux"])
+def test_fused_projections(family):
+    model, make_inputs = FAMILIES[family]()
+    model.fuse_qkv_projections()
+    for name, weight in model.named_parameters():
+        if "qkv" in name:
+            weight.data *= 1.5
+    call = calling(make_inputs(*GRID))
+    with parallel(model, 2) as run:
+        assert_same(run(call), call(model))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_block_sees_a_shard_and_stats_describe_attention(family):
+    model, make_inputs = FAMILIES[family]()
+    inputs = make_inputs(*GRID)
+
+    def tokens_in_blocks(group):
+        own = seqweave.parallelize(copy.deepcopy(model), group, strategy="ring")
+        seen = []
+        for name, block in own.named_modules():
+            if name.count(".") == 1 and "blocks." in name:
+                block.register_forward_pre_hook(
+                    lambda _, args, named: seen.append([*args, *named.values()][0].shape[1]),
+                    with_kwargs=True,
+                )
+        own(**inputs)
+        return seen, group.stats().strategy
+
+    with local_groups("cpu", 2) as groups:
+        assert on_ranks(groups, tokens_in_blocks) == [([87, 87], "ring"), ([88, 88], "ring")]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_ranks_can_change_and_it_can_be_undone(family):
+    model, make_inputs = FAMILIES[family]()
+    call = calling(make_inputs(*GRID))
+    expected = call(model)
+    copies = [copy.deepcopy(model) for _ in range(4)]
+    for ranks in (4, 1, 2):
+        with local_groups("cpu", ranks) as groups:
+            outs = on_ranks(groups, lambda one: call(seqweave.parallelize(copies[one.rank], one)))
+        assert_same(outs, expected)
+    assert torch.equal(call(seqweave.unparallelize(copies[0])), expected)
+    assert copies[0].state_dict().keys() == model.state_dict().keys()
+
+
+def test_positional_arguments_and_autocast():
+    model, make_inputs = wan()
+    inputs = make_inputs(*GRID).values()
+
+    def call(model):
+        with torch.autocast("cpu", torch.bfloat16):
+            return model(*inputs, False)[0]
+
+    exact = model(*inputs).sample
+    with parallel(model, 2) as run:
+        assert error(run(call)[0], exact) < 2 * error(call(model), exact)
+
+
+@pytest.mark.parametrize("name", ["hidden_states", "encoder_hidden_states"])
+def test_ranks_with_different_inputs_are_refused(name):
+    model, make_inputs = wan()
+    inputs = make_inputs(*GRID)
+    different = [inputs, inputs | {name: torch.randn_like(inputs[name])}]
+
+    def call(group):
+        seqweave.parallelize(copy.deepcopy(model), group)(**different[group.rank])
+
+    with local_groups("cpu", 2) as groups:
+        for future in start(groups, call):
+            with pytest.raises(seqweave.Error, match=rf"\b{name} differs between ranks 0 and 1"):
+                future.result()
+
+
+def test_an_exception_in_one_rank_s_model_ends_the_others():
+    model, make_inputs = wan()
+    inputs = make_inputs(*GRID)
+
+    def call(group):
+        own = seqweave.parallelize(copy.deepcopy(model), group)
+        if group.rank == 1:
+            own.blocks[0].ffn.register_forward_hook(lambda *_: 1 / 0)
+        own(**inputs)
+
+    with local_groups("cpu", 2) as groups:
+        waiting, failing = start(groups, call)
+    assert isinstance(failing.exception(), ZeroDivisionError)
+    with pytest.raises(seqweave.GroupError, match="rank 1 raised"):
+        waiting.result()
+
+
+def test_refusals():
+    model, make_inputs = FAMILIES["cogvideox"]()
+    inputs = make_inputs(*GRID)
+    with pytest.raises(seqweave.ArgumentError, match=r"is a Linear; expected .*Flux.*Wan"):
+        seqweave.parallelize(torch.nn.Linear(1, 1))
+    with pytest.raises(seqweave.ArgumentError, match="init_process_group"):
+        seqweave.parallelize(model)
+    with local_groups("cpu", 1) as (group,):
+        with pytest.raises(seqweave.ArgumentError, match="mask is 'radial'"):
+            seqweave.parallelize(model, group, mask="radial")
+        seqweave.parallelize(model, group)
+        with pytest.raises(seqweave.Error, match=r"not model\.forward"):
+            model.forward(**inputs)
+        with pytest.raises(seqweave.ArgumentError, match="attention_mask is"):
+            model(**inputs, attention_kwargs={"attention_mask": torch.ones(2, 182)})
+        model.set_attn_processor(diffusers.models.attention_processor.AttnProcessor2_0())
+        with pytest.raises(seqweave.Error, match="AttnProcessor2_0 after parallelize"):
+            model(**inputs)
+        with pytest.raises(seqweave.ArgumentError, match="has a AttnProcessor2_0; expected"):
+            seqweave.parallelize(model, group)
+
+
+def test_requests_that_cannot_be_laid_out_are_refused():
+    model, make_inputs = FAMILIES["flux"]()
+    with parallel(model, 3) as run, pytest.raises(seqweave.Error, match="has 2 tokens"):
+        run(calling(make_inputs(1, 1, 2)))
+    inputs = make_inputs(1, 4, 4)
+    inputs["img_ids"][-3:, 0] = 1
+    with parallel(model, 1, mask=lambda _: None) as run:  # noqa: SIM117
+        with pytest.raises(seqweave.ArgumentError, match="not one grid"):
+            run(calling(inputs))

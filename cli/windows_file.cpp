@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <map>
 
 #include "base/input_file.hpp"
 #include "base/json_text.hpp"
@@ -11,8 +10,7 @@
 namespace seqweave::cli {
 namespace {
 
-/// Step, layer and head.
-using Index = std::array<std::int64_t, 3>;
+using Index = WindowsTable::key_type;
 
 Index parse_key(const std::string& key, std::string_view source) {
   Index index{};
@@ -44,7 +42,7 @@ masks::Extent parse_window(const std::string& key, const nlohmann::json& value,
 }
 
 /// Keeps the entries of one step or one layer.
-void select(std::map<Index, masks::Extent>& table, std::size_t part, const char* name,
+void select(WindowsTable& table, std::size_t part, const char* name,
             std::optional<std::int64_t> wanted, std::string_view source) {
   const auto [lowest, highest] =
       std::ranges::minmax_element(table, {}, [&](const auto& entry) { return entry.first[part]; });
@@ -63,8 +61,7 @@ void select(std::map<Index, masks::Extent>& table, std::size_t part, const char*
 
 }  // namespace
 
-std::vector<masks::Extent> read_windows(const std::string& path, std::optional<std::int64_t> step,
-                                        std::optional<std::int64_t> layer, std::int64_t heads) {
+WindowsTable read_windows_table(const std::string& path) {
   constexpr std::uint64_t kMostBytes = std::uint64_t{256} << 20U;
   InputFile file("--windows", path);
   if (file.bytes > kMostBytes) {
@@ -73,7 +70,7 @@ std::vector<masks::Extent> read_windows(const std::string& path, std::optional<s
   std::string text(file.bytes, '\0');
   file.read(text.data(), text.size());
 
-  std::map<Index, masks::Extent> table;
+  WindowsTable table;
   const nlohmann::json parsed = parse_json_object(text, file.source);
   for (const auto& entry : parsed.items()) {
     const Index index = parse_key(entry.key(), file.source);
@@ -85,13 +82,20 @@ std::vector<masks::Extent> read_windows(const std::string& path, std::optional<s
   if (table.empty()) {
     fail("{} is empty; expected \"step_layer_head\": [t, h, w] for each head", file.source);
   }
-  select(table, 0, "step", step, file.source);
-  select(table, 1, "layer", layer, file.source);
+  return table;
+}
+
+std::vector<masks::Extent> read_windows(const std::string& path, std::optional<std::int64_t> step,
+                                        std::optional<std::int64_t> layer, std::int64_t heads) {
+  WindowsTable table = read_windows_table(path);
+  const std::string source = fmt::format("--windows '{}'", path);
+  select(table, 0, "step", step, source);
+  select(table, 1, "layer", layer, source);
 
   const Index last = table.rbegin()->first;
   if (std::ssize(table) != heads || last[2] != heads - 1) {
-    fail("{} has {} windows for step {}, layer {}, up to head {}; expected heads 0 to {}",
-         file.source, table.size(), last[0], last[1], last[2], heads - 1);
+    fail("{} has {} windows for step {}, layer {}, up to head {}; expected heads 0 to {}", source,
+         table.size(), last[0], last[1], last[2], heads - 1);
   }
   std::vector<masks::Extent> windows;
   windows.reserve(table.size());

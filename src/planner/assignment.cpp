@@ -83,17 +83,20 @@ double estimate_cost(const Problem& problem, const Assignment& assignment) {
   const auto work = work_by_owner(problem);
   std::vector<std::int64_t> pairs(ranks);
   std::vector<std::int64_t> rows(ranks);
-  Traffic traffic(problem);
+  const Nodes node(Fabric::uniform(ranks, 1, Route::Direct));
+  Traffic traffic(problem, node);
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
     std::map<int, std::vector<int>> jobs;
     for (int owner = 0; owner < ranks; ++owner) {
       const int worker = assignment[plane][owner];
       jobs[worker].push_back(owner);
       pairs[worker] += work[plane][owner];
-      rows[owner] += worker == owner ? 0 : problem.shard(owner).rows;
+      const std::int64_t outputs = worker == owner ? 0 : problem.shard(owner).rows;
+      rows[owner] += outputs;
+      rows[worker] -= outputs;
     }
     for (const auto& [worker, owners] : jobs) {
-      rows[worker] += traffic.query_rows(worker, owners) + traffic.key_rows(plane, worker, owners);
+      rows[worker] += traffic.rows(plane, worker, owners);
     }
   }
   const auto arithmetic = static_cast<double>(std::ranges::max(pairs));

@@ -1,5 +1,6 @@
 #include "planner/attend_table.hpp"
 
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -65,6 +66,7 @@ class Table {
   }
 
   void finish(plan::Builder& builder, int worker) {
+    attend_.keys.assign(keys_.begin(), keys_.end());
     builder.add(worker, std::move(attend_), std::move(keys_read_));
   }
 
@@ -96,8 +98,7 @@ class Table {
   /// Lists the `wanted` keys and the text among the sources, and returns where the list is. With
   /// `by_block`, no run crosses a block of the dynamic mask.
   KeyList add_keys(const std::vector<KeySource>& sources, const TokenSet& wanted, bool by_block) {
-    std::vector<plan::KeyRun>& keys = attend_.keys;
-    const std::size_t begin = keys.size();
+    const std::size_t begin = keys_.size();
     for (const KeySource& source : sources) {
       const int owner = source.keys->owner;
       const auto add_run = [&](TokenRange run, std::int64_t row, std::int64_t block) {
@@ -105,10 +106,10 @@ class Table {
             source.keys->rows + builder_.bytes(row), source.values->rows + builder_.bytes(row),
             source.flags ? source.flags + residency_.shard(owner).row_of(run.begin) : Address(),
             static_cast<std::int32_t>(run.size()), static_cast<std::int32_t>(block)};
-        if (keys.size() > begin && continues(keys.back(), next)) {
-          keys.back().rows += next.rows;
+        if (keys_.size() > begin && continues(keys_.back(), next)) {
+          keys_.back().rows += next.rows;
         } else {
-          keys.push_back(next);
+          keys_.push_back(next);
         }
       };
       const TokenSet& tokens = owner == kText ? everything_ : wanted;
@@ -122,7 +123,7 @@ class Table {
         });
       });
     }
-    return {begin, keys.size()};
+    return {begin, keys_.size()};
   }
 
   void add_dynamic_queries(const Piece& piece, KeyList keys) {
@@ -190,6 +191,7 @@ class Table {
   int step_;
   TokenSet everything_;
   plan::Attend attend_;
+  std::deque<plan::KeyRun> keys_;  ///< Most of a plan; a vector would grow to twice their size.
   std::vector<ByteRange> keys_read_;
 };
 

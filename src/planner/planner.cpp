@@ -49,7 +49,7 @@ Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& se
     case Strategy::Ulysses:
       return assign_whole_heads(problem);
     case Strategy::Hybrid:
-      return assign_hybrid(problem);
+      return assign_hybrid(problem, nodes);
     case Strategy::Usp:
       return assign_groups_in_nodes(problem, nodes, settings.ulysses_degree);
     case Strategy::Topology:

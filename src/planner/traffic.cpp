@@ -1,40 +1,94 @@
 #include "planner/traffic.hpp"
 
 namespace seqweave::planner {
+namespace {
 
-std::int64_t Traffic::query_rows(int worker, const std::vector<int>& owners) const {
-  std::int64_t rows = 0;
-  for (const int owner : owners) {
-    rows += owner == worker ? 0 : problem_.shard(owner).rows;
+/// The owners, by what `group_of` makes of their workers.
+template <class GroupOf>
+std::map<int, Ranks> group_owners(const std::vector<int>& workers, const GroupOf& group_of) {
+  std::map<int, Ranks> groups;
+  for (int owner = 0; owner < std::ssize(workers); ++owner) {
+    groups[group_of(workers[owner])].push_back(owner);
   }
-  return rows;
+  return groups;
 }
 
-std::int64_t Traffic::key_rows(int plane, int worker, const std::vector<int>& owners) {
+}  // namespace
+
+std::int64_t Traffic::rows(int plane, int worker, const Ranks& owners) {
   Demand& wanted = demand(plane, owners);
-  const auto [held, added] = wanted.held.try_emplace(worker);
-  if (added) {
-    held->second = wanted.keys.intersected(problem_.shard(worker).tokens).size();
+  std::int64_t tokens = wanted.size - held(wanted, worker);
+  for (const int owner : owners) {
+    tokens += owner == worker ? 0 : problem_.shard(owner).rows;
   }
-  return 2 * (wanted.size - held->second);
+  return 2 * tokens;
 }
 
-Traffic::Demand& Traffic::demand(int plane, const std::vector<int>& owners) {
+std::int64_t Traffic::network_rows(int plane, int node, const Ranks& owners) {
+  Demand& wanted = demand(plane, owners);
+  std::int64_t tokens = wanted.size;
+  for (const int member : nodes_.members(node)) {
+    tokens -= held(wanted, member);
+  }
+  for (const int owner : owners) {
+    tokens += nodes_.of(owner) == node ? 0 : problem_.shard(owner).rows;
+  }
+  return 2 * tokens;
+}
+
+std::int64_t Traffic::all_rows(const Assignment& assignment) {
+  std::int64_t total = 0;
+  for (int plane = 0; plane < std::ssize(assignment); ++plane) {
+    for (const auto& [worker, owners] : group_owners(assignment[plane], std::identity())) {
+      total += rows(plane, worker, owners);
+    }
+  }
+  return total;
+}
+
+std::int64_t Traffic::price(int plane, const std::vector<int>& workers) {
+  std::int64_t total = 0;
+  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
+    total += rows(plane, worker, owners);
+  }
+  if (nodes_.count() > 1) {
+    for (const auto& [node, owners] :
+         group_owners(workers, [&](int worker) { return nodes_.of(worker); })) {
+      total += kNetworkPrice * network_rows(plane, node, owners);
+    }
+  }
+  return total;
+}
+
+Traffic::Demand& Traffic::demand(int plane, const Ranks& owners) {
   const auto [entry, added] = demands_[problem_.pattern_index(plane)].try_emplace(owners);
   Demand& wanted = entry->second;
-  if (added && owners.size() == 1) {
+  if (!added) {
+    return wanted;
+  }
+  if (owners.size() == 1) {
     wanted.keys = problem_.pattern(plane)
                       .keys_of(problem_.shard(owners[0]).tokens)
                       .intersected(TokenSet(TokenRange{0, problem_.tokens()}));
-  } else if (added) {
-    for (const int owner : owners) {
-      wanted.keys = wanted.keys.united(demand(plane, {owner}).keys);
+  } else {
+    for (std::size_t next = 0; next < owners.size() && wanted.keys.size() < problem_.tokens();
+         ++next) {
+      wanted.keys = wanted.keys.united(demand(plane, {owners[next]}).keys);
     }
   }
-  if (added) {
-    wanted.size = wanted.keys.size();
-  }
+  wanted.size = wanted.keys.size();
   return wanted;
+}
+
+std::int64_t Traffic::held(Demand& wanted, int rank) const {
+  if (wanted.size == problem_.tokens()) {
+    return problem_.shard(rank).rows;
+  }
+  const auto [entry, added] = wanted.held.try_emplace(rank);
+  if (added) {
+    entry->second = wanted.keys.intersected(problem_.shard(rank).tokens).size();
+  }
+  return entry->second;
 }
 
 }  // namespace seqweave::planner

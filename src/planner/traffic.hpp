@@ -3,36 +3,44 @@
 #include <map>
 #include <vector>
 
-#include "problem/problem.hpp"
+#include "planner/assignment.hpp"
 
 namespace seqweave::planner {
 
-/// Counts the rows that cross links when a worker fetches only the keys that it needs.
+/// Counts the rows that cross links when a worker fetches only the keys that it needs. Lists of
+/// owners are sorted.
 class Traffic {
  public:
-  explicit Traffic(const Problem& problem) : problem_(problem) {}
+  Traffic(const Problem& problem, const Nodes& nodes) : problem_(problem), nodes_(nodes) {}
 
-  /// The queries that a worker receives to attend a plane for `owners`, which are sorted. As many
-  /// outputs go back.
-  std::int64_t query_rows(int worker, const std::vector<int>& owners) const;
-  /// The keys and values that it receives.
-  std::int64_t key_rows(int plane, int worker, const std::vector<int>& owners);
+  /// The queries, keys and values that a worker receives to attend a plane for `owners`, and the
+  /// outputs that it sends back.
+  std::int64_t rows(int plane, int worker, const Ranks& owners);
+  /// Those that cross the network when ranks of one node do so between them.
+  std::int64_t network_rows(int plane, int node, const Ranks& owners);
 
-  std::int64_t rows(int plane, int worker, const std::vector<int>& owners) {
-    return 2 * query_rows(worker, owners) + key_rows(plane, worker, owners);
-  }
+  /// Of all workers.
+  std::int64_t all_rows(const Assignment& assignment);
+
+  /// The rows of a plane, weighted by their links. `workers` is by owner.
+  std::int64_t price(int plane, const std::vector<int>& workers);
+
+  /// What a row costs for crossing the network, beyond the 1 of any row.
+  static constexpr std::int64_t kNetworkPrice = 10;
 
  private:
   struct Demand {
     TokenSet keys;
     std::int64_t size = 0;
-    std::map<int, std::int64_t> held;  ///< How many of them each worker owns.
+    std::map<int, std::int64_t> held;  ///< How many of them each rank owns.
   };
 
-  Demand& demand(int plane, const std::vector<int>& owners);
+  Demand& demand(int plane, const Ranks& owners);
+  std::int64_t held(Demand& wanted, int rank) const;
 
   const Problem& problem_;
-  std::map<int, std::map<std::vector<int>, Demand>> demands_;  ///< By pattern and owners.
+  const Nodes& nodes_;
+  std::map<int, std::map<Ranks, Demand>> demands_;  ///< By pattern and owners.
 };
 
 }  // namespace seqweave::planner

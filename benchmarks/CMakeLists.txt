@@ -1,0 +1,10 @@
+add_executable(planning_benchmark heap.cpp planning.cpp)
+target_link_libraries(planning_benchmark PRIVATE seqweave_files seqweave::seqweave)
+set_target_properties(planning_benchmark PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+seqweave_warnings(planning_benchmark)
+
+# Byte counts are exact, so they are a test too. It is skipped unless SEQWEAVE_WINDOWS names the
+# table of windows.
+add_test(NAME planning_bytes COMMAND planning_benchmark --only bytes)
+set_tests_properties(planning_bytes PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,337 @@
+// The planner's figures against their targets. It needs no GPU, and its times are CPU time.
+//
+//   planning_benchmark [--windows FILE] [--only balance|bytes|ranks|time|tokens]
+//
+// FILE, or else $SEQWEAVE_WINDOWS, is FastVideo's assets/mask_strategy_hunyuan.json.
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <ctime>
+#include <limits>
+#include <map>
+
+#include "base/fail.hpp"
+#include "benchmarks/heap.hpp"
+#include "cli/windows_file.hpp"
+#include "planner/hybrid.hpp"
+#include "planner/planner.hpp"
+#include "planner/traffic.hpp"
+#include "verify/verify.hpp"
+
+namespace seqweave::benchmarks {
+namespace {
+
+using masks::Extent;
+using planner::Strategy;
+using Windows = std::vector<Extent>;
+
+constexpr Extent kGrid = {30, 48, 80};
+constexpr Extent kTile = {6, 8, 8};
+constexpr std::int64_t kTokens = kGrid[0] * kGrid[1] * kGrid[2];
+constexpr Shape kShape = {.heads = 24, .head_dim = 128};
+constexpr Shape kJointShape = {.heads = 24, .head_dim = 128, .text_tokens = 256};
+constexpr std::array kStrategies = {Strategy::Ring,   Strategy::Ulysses, Strategy::Demand,
+                                    Strategy::Hybrid, Strategy::Usp,     Strategy::Topology,
+                                    Strategy::Torus,  Strategy::Auto};
+
+bool missed = false;
+
+void show(const std::string& label, double value) { fmt::print("{:<66}{:>9.3f}\n", label, value); }
+
+void show(const std::string& label, double value, double least, double most) {
+  const bool met = value >= least && value <= most;
+  missed = missed || !met;
+  fmt::print("{:<66}{:>9.3f}  at {} {}{}\n", label, value, least > 0 ? "least" : "most",
+             least > 0 ? least : most, met ? "" : "  MISSED");
+}
+
+double ratio(std::int64_t value, std::int64_t base) {
+  return static_cast<double>(value) / static_cast<double>(base);
+}
+
+template <class Body>
+double least_seconds(int repeats, const Body& body) {
+  std::clock_t least = std::numeric_limits<std::clock_t>::max();
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    const std::clock_t start = std::clock();
+    body();
+    least = std::min(least, std::clock() - start);
+  }
+  return ratio(least, CLOCKS_PER_SEC);
+}
+
+Problem problem_of(const Shape& shape, const std::optional<BlockMask>& mask,
+                   const Placement& placement) {
+  std::vector<Holding> holdings(placement.ranks());
+  for (int rank = 0; rank < placement.ranks(); ++rank) {
+    holdings[rank].tokens = std::ssize(placement.indices(rank));
+  }
+  return {shape, holdings, mask, placement};
+}
+
+/// A GPU of 132 multiprocessors a rank; several nodes have 8 each.
+Fabric fabric_of(int ranks) {
+  std::vector<int> nodes(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    nodes[rank] = rank / 8;
+  }
+  return Fabric::of_nodes(nodes, 132, ranks > 8 ? Route::Direct : Route::Staged, Route::Message);
+}
+
+plan::Plan plan_of(const Problem& problem, Strategy strategy) {
+  return planner::make_plan(problem, fabric_of(problem.ranks()), {strategy}).plan;
+}
+
+/// The layers of a table of windows, by step and layer.
+struct Model {
+  std::map<std::pair<std::int64_t, std::int64_t>, Windows> layers;
+  std::vector<std::optional<BlockMask>> masks;
+  std::map<Windows, std::int64_t> sparse;  ///< How often each occurs.
+
+  explicit Model(const std::string& path) {
+    for (const auto& [index, window] : cli::read_windows_table(path)) {
+      layers[{index[0], index[1]}].push_back(window);
+    }
+    for (const auto& [index, windows] : layers) {
+      if (std::ssize(windows) != kShape.heads) {
+        fail("step {}, layer {} has {} windows; expected HunyuanVideo's {}", index.first,
+             index.second, windows.size(), kShape.heads);
+      }
+      masks.emplace_back(masks::sliding_tile(kGrid, kTile, windows));
+      if (masks.back()->density() < 1) {
+        ++sparse[windows];
+      }
+    }
+  }
+};
+
+/// What `hybrid` does on a model's sparse layers. Plans would take a minute to write, so the rows
+/// are counted from their assignments, and compared with a proved plan now and then.
+void measure_hybrid(const Model& model, const Placement& placement, double most_bytes) {
+  const int ranks = placement.ranks();
+  const planner::Nodes nodes(fabric_of(ranks));
+  std::int64_t rows = 0;
+  std::int64_t ulysses_rows = 0;
+  double worst_balance = 1;
+  double worst_bytes = 0;
+  int layer = 0;
+  for (const auto& [windows, count] : model.sparse) {
+    const Problem problem =
+        problem_of(kShape, masks::sliding_tile(kGrid, kTile, windows), placement);
+    const planner::Assignment assignment = planner::assign_hybrid(problem, nodes);
+    planner::Traffic traffic(problem, nodes);
+    const std::int64_t moved = traffic.all_rows(assignment);
+    if (layer++ % 200 == 0) {
+      const plan::Plan plan = plan_of(problem, Strategy::Hybrid);
+      verify::verify(problem, plan);
+      if (bytes_moved(plan) != moved * row_bytes(kShape, plan::RowKind::Elements)) {
+        fail<Error>("a plan moves {} bytes, and its assignment {} rows", bytes_moved(plan), moved);
+      }
+    }
+    const std::int64_t ulysses = 4 * kTokens * kShape.heads * (ranks - 1) / ranks;
+    const std::int64_t demand = traffic.all_rows(planner::assign_own_tokens(problem));
+    rows += count * moved;
+    ulysses_rows += count * ulysses;
+    worst_bytes = std::max(worst_bytes, ratio(moved, std::min(ulysses, demand)));
+    std::int64_t pairs = 0;
+    const planner::Work work = planner::work_by_owner(problem);
+    for (const planner::PlaneWork plane : planner::heaviest_first(work, nodes.order())) {
+      pairs += plane.work - 1;
+    }
+    worst_balance =
+        std::max(worst_balance, ratio(ranks * planner::busiest(work, assignment), pairs));
+  }
+  show("  bytes of placed hybrid over Ulysses'", ratio(rows, ulysses_rows), 0, most_bytes);
+  show("  the same over the better of Ulysses and demand, worst layer", worst_bytes);
+  show("  slowest rank's work over the mean, worst layer", worst_balance, 0, 1.05);
+}
+
+/// Under `demand`, heads do not affect each other, so one plan for each window is enough.
+std::int64_t demand_bytes(const Model& model, const Placement& placement) {
+  std::map<Extent, std::int64_t> heads;
+  for (const auto& [windows, count] : model.sparse) {
+    for (const Extent& window : windows) {
+      heads[window] += count;
+    }
+  }
+  std::int64_t bytes = 0;
+  for (const auto& [window, count] : heads) {
+    const Problem problem = problem_of({.head_dim = kShape.head_dim},
+                                       masks::sliding_tile(kGrid, kTile, {window}), placement);
+    bytes += count * bytes_moved(plan_of(problem, Strategy::Demand));
+  }
+  return bytes;
+}
+
+void measure_bytes(const Model& model) {
+  for (const auto& [ranks, most_bytes, least_saving] :
+       {std::tuple(2, 0.56, 0.18), std::tuple(4, 0.76, 0.13), std::tuple(8, 0.96, 0.09)}) {
+    fmt::print("The sparse layers, without text, on {} ranks\n", ranks);
+    const Placement placement = place(model.masks, ranks);
+    measure_hybrid(model, placement, most_bytes);
+    const Placement contiguous = Placement::contiguous(kTokens, ranks, model.masks.back());
+    show("  share of demand's bytes that the placement saves",
+         1 - ratio(demand_bytes(model, placement), demand_bytes(model, contiguous)), least_saving,
+         1);
+  }
+}
+
+void measure_time(const Model& model) {
+  const BlockMask flagship = masks::sliding_tile(kGrid, kTile, model.layers.at({30, 30}));
+  for (const int ranks : {2, 4, 8}) {
+    fmt::print("Time on {} ranks\n", ranks);
+    std::optional<Placement> placement;
+    show("  place all masks, s", least_seconds(1, [&] { placement = place(model.masks, ranks); }),
+         0, 5);
+    for (const Strategy strategy : kStrategies) {
+      const auto plan_layer = [&] {
+        plan_of(problem_of(kJointShape, flagship, *placement), strategy);
+      };
+      show(fmt::format("  plan step 30, layer 30 with {}, ms", to_string(strategy)),
+           1e3 * least_seconds(5, plan_layer), 0, 50);
+    }
+  }
+}
+
+/// Band masks whose densities fall geometrically from 1 to 0.01 over the heads.
+void measure_balance() {
+  constexpr std::int64_t kBlocks = 900;
+  fmt::print("Slowest rank's work over the mean with hybrid, head densities from 0.01 to 1\n");
+  for (const std::int64_t heads : {12, 24, 40}) {
+    std::vector<std::uint8_t> keep;
+    for (std::int64_t head = 0; head < heads; ++head) {
+      const double width = kBlocks * std::pow(0.01, ratio(head, heads - 1));
+      for (std::int64_t pair = 0; pair < kBlocks * kBlocks; ++pair) {
+        const std::int64_t distance = (pair % kBlocks - pair / kBlocks + kBlocks) % kBlocks;
+        keep.push_back(static_cast<double>(distance) < width ? 1 : 0);
+      }
+    }
+    const BlockMask mask = BlockMask::from_dense(keep, {1, heads, kBlocks, kBlocks}, 128, 128);
+    for (const int ranks : {2, 4, 8, 32}) {
+      const Problem problem = problem_of({.heads = heads, .head_dim = 128}, mask,
+                                         Placement::contiguous(kTokens, ranks));
+      show(fmt::format("  {} heads, {} ranks", heads, ranks),
+           imbalance(plan_of(problem, Strategy::Hybrid)), 0, 1.05);
+    }
+  }
+}
+
+/// The operations of a plan, their dependencies, and the runs in their tables.
+std::int64_t entries(const plan::Plan& plan) {
+  std::int64_t count = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    count += 1 + std::ssize(operation.after);
+    if (const auto* copy = std::get_if<plan::Copy>(&operation.action)) {
+      count += std::ssize(copy->runs);
+    } else if (const auto* attend = std::get_if<plan::Attend>(&operation.action)) {
+      count += std::ssize(attend->queries) + std::ssize(attend->keys);
+    }
+  }
+  return count;
+}
+
+void measure_ranks() {
+  fmt::print("A dense layer on nodes of 8 ranks\n");
+  for (const Strategy strategy : kStrategies) {
+    std::vector<double> costs;
+    for (const int ranks : {32, 128}) {
+      const Problem problem = problem_of(kJointShape, {}, Placement::contiguous(kTokens, ranks));
+      plan::Plan plan;
+      const double seconds = least_seconds(2, [&] { plan = plan_of(problem, strategy); });
+      costs.push_back(seconds / static_cast<double>(entries(plan)));
+      if (ranks == 32) {
+        verify::verify(problem, plan);
+        show(fmt::format("  plan 32 ranks with {}, s", to_string(strategy)), seconds, 0, 1);
+      }
+    }
+    show("    time for an entry of the plan, 128 ranks over 32", costs[1] / costs[0]);
+  }
+}
+
+/// The same windows on ten times the frames: the mask grows tenfold, as the tokens do.
+void measure_tokens() {
+  const Windows shapes = {{5, 3, 3}, {1, 6, 10}, {3, 3, 5}, {5, 1, 10}, {5, 6, 1}};
+  Windows windows(kShape.heads);
+  for (std::size_t head = 0; head < windows.size(); ++head) {
+    windows[head] = shapes[head % shapes.size()];
+  }
+  fmt::print("Ten times the tokens on 8 ranks, over the flagship's\n");
+  for (const Strategy strategy : kStrategies) {
+    std::vector<double> seconds;
+    std::vector<std::int64_t> bytes;
+    std::vector<std::int64_t> runs;
+    for (const std::int64_t scale : {1, 10}) {
+      const BlockMask mask =
+          masks::sliding_tile({scale * kGrid[0], kGrid[1], kGrid[2]}, kTile, windows);
+      const Placement placement = Placement::contiguous(scale * kTokens, 8, mask);
+      const auto plan_layer = [&] { plan_of(problem_of(kJointShape, mask, placement), strategy); };
+      seconds.push_back(least_seconds(7, plan_layer));
+      bytes.push_back(peak_heap_bytes(plan_layer));
+      runs.push_back(0);
+      for (const std::int32_t index : mask.data().pattern_of) {
+        const Pattern& pattern = mask.data().patterns[index];
+        for (std::size_t band = 0; band < pattern.bands().size(); ++band) {
+          runs.back() += std::ssize(pattern.keys(band).ranges());
+        }
+      }
+    }
+    if (strategy == kStrategies.front()) {
+      show("  runs of keys in the mask", ratio(runs[1], runs[0]));
+    }
+    show(fmt::format("  time with {}", to_string(strategy)), seconds[1] / seconds[0], 0,
+         ratio(runs[1], runs[0]));
+    show(fmt::format("  memory with {}", to_string(strategy)), ratio(bytes[1], bytes[0]), 0,
+         ratio(runs[1], runs[0]));
+  }
+}
+
+int run(std::span<char*> arguments) {
+  constexpr int kSkipped = 77;
+  const char* const fallback = std::getenv("SEQWEAVE_WINDOWS");
+  std::map<std::string, std::string> flags = {{"--windows", fallback != nullptr ? fallback : ""},
+                                              {"--only", ""}};
+  for (std::size_t index = 1; index < arguments.size(); index += 2) {
+    if (!flags.contains(arguments[index]) || index + 1 == arguments.size()) {
+      fail("found '{}'; expected --windows FILE or --only PART", arguments[index]);
+    }
+    flags[arguments[index]] = arguments[index + 1];
+  }
+  const std::string& path = flags["--windows"];
+  const std::string& only = flags["--only"];
+  const std::map<std::string, std::function<void()>> parts = {
+      {"balance", measure_balance},
+      {"bytes", [&] { measure_bytes(Model(path)); }},
+      {"ranks", measure_ranks},
+      {"time", [&] { measure_time(Model(path)); }},
+      {"tokens", measure_tokens}};
+  if (!only.empty() && !parts.contains(only)) {
+    fail("--only is '{}'; expected balance, bytes, ranks, time or tokens", only);
+  }
+  bool measured = false;
+  for (const auto& [name, measure] : parts) {
+    if (!only.empty() && only != name) {
+      continue;
+    }
+    if (path.empty() && (name == "bytes" || name == "time")) {
+      fmt::print("Skipped {}: it needs --windows or SEQWEAVE_WINDOWS\n", name);
+    } else {
+      measure();
+      measured = true;
+    }
+  }
+  return measured ? static_cast<int>(missed) : kSkipped;
+}
+
+}  // namespace
+}  // namespace seqweave::benchmarks
+
+int main(int count, char** arguments) {
+  try {
+    return seqweave::benchmarks::run({arguments, static_cast<std::size_t>(count)});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "planning_benchmark: {}\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,193 @@
+#include "planner/balancer.hpp"
+
+#include <iterator>
+#include <limits>
+#include <numeric>
+#include <set>
+
+namespace seqweave::planner {
+namespace {
+
+const Ranks& job(const std::map<int, Ranks>& jobs, int plane) {
+  static const Ranks none;
+  const auto found = jobs.find(plane);
+  return found == jobs.end() ? none : found->second;
+}
+
+Ranks with(const std::map<int, Ranks>& jobs, const Share& share) {
+  Ranks owners;
+  std::ranges::merge(job(jobs, share.plane), share.owners, std::back_inserter(owners));
+  return owners;
+}
+
+Ranks without(const std::map<int, Ranks>& jobs, const Share& share) {
+  Ranks owners;
+  std::ranges::set_difference(job(jobs, share.plane), share.owners, std::back_inserter(owners));
+  return owners;
+}
+
+}  // namespace
+
+Balancer::Balancer(const Problem& problem, const Nodes& nodes, const Work& work, Traffic& traffic)
+    : problem_(problem),
+      nodes_(nodes),
+      work_(work),
+      traffic_(traffic),
+      jobs_(problem.ranks()),
+      node_jobs_(nodes.count()),
+      loads_(problem.ranks()),
+      node_loads_(nodes.count()) {
+  for (const auto& row : work) {
+    mean_load_ += static_cast<double>(std::reduce(row.begin(), row.end())) / problem.ranks();
+  }
+}
+
+std::int64_t Balancer::work(const Share& share) const {
+  std::int64_t total = 0;
+  for (const int owner : share.owners) {
+    total += work_[share.plane][owner];
+  }
+  return total;
+}
+
+void Balancer::give(int worker, const Share& share) {
+  for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
+    (*jobs)[share.plane] = with(*jobs, share);
+  }
+  loads_[worker] += work(share);
+  node_loads_[nodes_.of(worker)] += work(share);
+}
+
+void Balancer::take(int worker, const Share& share) {
+  for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
+    (*jobs)[share.plane] = without(*jobs, share);
+  }
+  loads_[worker] -= work(share);
+  node_loads_[nodes_.of(worker)] -= work(share);
+}
+
+void Balancer::level(double limit, bool may_cost_bytes) {
+  // About 0.1 s for free moves and 0.5 s for those that balance needs.
+  effort_ = may_cost_bytes ? 100'000'000 : 20'000'000;
+  cap_ = static_cast<std::int64_t>(limit * mean_load_);
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (int rank = 0; rank < problem_.ranks() && effort_ > 0; ++rank) {
+      if (const auto move = loads_[rank] > cap_ ? best_move(rank, may_cost_bytes) : std::nullopt) {
+        take(move->from, move->out);
+        take(move->to, move->back);
+        give(move->to, move->out);
+        give(move->from, move->back);
+        moved = true;
+      }
+    }
+  }
+}
+
+Assignment Balancer::assignment() const {
+  Assignment result(work_.size(), std::vector<int>(problem_.ranks()));
+  for (int worker = 0; worker < problem_.ranks(); ++worker) {
+    for (const auto& [plane, owners] : jobs_[worker]) {
+      for (const int owner : owners) {
+        result[plane][owner] = worker;
+      }
+    }
+  }
+  return result;
+}
+
+/// What handing a share on adds to the price of the traffic.
+std::int64_t Balancer::extra_price(int from, int to, const Share& share) {
+  const int plane = share.plane;
+  const auto change = [&](auto rows, const std::vector<Jobs>& jobs, int giver, int taker) {
+    effort_ -=
+        200 + 20 * (std::ssize(job(jobs[giver], plane)) + std::ssize(job(jobs[taker], plane)));
+    return (traffic_.*rows)(plane, giver, without(jobs[giver], share)) +
+           (traffic_.*rows)(plane, taker, with(jobs[taker], share)) -
+           (traffic_.*rows)(plane, giver, job(jobs[giver], plane)) -
+           (traffic_.*rows)(plane, taker, job(jobs[taker], plane));
+  };
+  const std::int64_t rows = change(&Traffic::rows, jobs_, from, to);
+  if (nodes_.of(from) == nodes_.of(to)) {
+    return rows;
+  }
+  return rows + Traffic::kNetworkPrice *
+                    change(&Traffic::network_rows, node_jobs_, nodes_.of(from), nodes_.of(to));
+}
+
+/// A worker's jobs, whole and by their first and last owners. Planes that look alike are offered
+/// once.
+std::vector<Share> Balancer::offers(int worker) const {
+  std::vector<Share> found;
+  std::set<std::pair<int, Ranks>> seen;
+  for (const auto& [plane, owners] : jobs_[worker]) {
+    if (owners.empty() || !seen.emplace(problem_.pattern_index(plane), owners).second) {
+      continue;
+    }
+    found.push_back({plane, owners});
+    for (std::ptrdiff_t count = 1; count < std::ssize(owners); count += 1 + count / 4) {
+      found.push_back({plane, {owners.begin(), owners.begin() + count}});
+      found.push_back({plane, {owners.end() - count, owners.end()}});
+    }
+  }
+  return found;
+}
+
+/// The lightest few ranks of its own node, and of the others.
+Ranks Balancer::receivers(int from) const {
+  Ranks ranks = nodes_.order();
+  std::ranges::stable_sort(ranks, {}, [&](int rank) { return loads_[rank]; });
+  int near = 8;
+  int far = 4;
+  std::erase_if(ranks, [&](int rank) {
+    return loads_[rank] >= loads_[from] || --(nodes_.of(rank) == nodes_.of(from) ? near : far) < 0;
+  });
+  return ranks;
+}
+
+/// The move with the lowest price for the excess that it removes.
+std::optional<Balancer::Move> Balancer::best_move(int from, bool may_cost_bytes) {
+  // Squares let a large excess be spread over ranks that then pass it on.
+  const auto excess = [&](std::int64_t load) {
+    const auto over = static_cast<double>(std::max<std::int64_t>(load - cap_, 0));
+    return over * over;
+  };
+  std::optional<Move> best;
+  double best_rate = std::numeric_limits<double>::max();
+  const std::vector<Share> outs = offers(from);
+  for (const int to : receivers(from)) {
+    std::vector<Share> backs = offers(to);
+    backs.emplace_back();
+    std::vector<std::int64_t> back_work(backs.size());
+    std::ranges::transform(backs, back_work.begin(), [&](const Share& back) { return work(back); });
+    std::vector<std::optional<std::int64_t>> back_prices(backs.size());
+    // Shards differ a little in size, so even a change of worker within a group costs some.
+    const std::int64_t free_price = problem_.shard(to).rows / 16;
+    effort_ -= std::ssize(outs) * std::ssize(backs);
+    for (const Share& out : outs) {
+      const std::int64_t out_work = work(out);
+      std::optional<std::int64_t> out_price;
+      for (std::size_t index = 0; index < backs.size(); ++index) {
+        const Share& back = backs[index];
+        const std::int64_t shift = out_work - back_work[index];
+        const double gain = excess(loads_[from]) + excess(loads_[to]) -
+                            excess(loads_[from] - shift) - excess(loads_[to] + shift);
+        if (gain <= 0 || shift <= 0 || shift >= loads_[from] - loads_[to] ||
+            (back.plane == out.plane && !back.owners.empty())) {
+          continue;
+        }
+        out_price = out_price ? *out_price : extra_price(from, to, out);
+        back_prices[index] = back_prices[index] ? *back_prices[index] : extra_price(to, from, back);
+        const auto price = std::max<std::int64_t>(*out_price + *back_prices[index] - free_price, 0);
+        const double rate = static_cast<double>(price + 1) / gain;
+        if ((may_cost_bytes || price == 0) && rate < best_rate) {
+          best = {from, to, out, back};
+          best_rate = rate;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace seqweave::planner

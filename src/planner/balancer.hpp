@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "planner/traffic.hpp"
+
+namespace seqweave::planner {
+
+/// Some owners' queries of one plane. The owners are sorted.
+struct Share {
+  int plane = 0;
+  Ranks owners;
+};
+
+/// Keeps who attends which shares, and evens out their work at the least price in traffic.
+class Balancer {
+ public:
+  Balancer(const Problem& problem, const Nodes& nodes, const Work& work, Traffic& traffic);
+
+  std::int64_t work(const Share& share) const;
+  std::int64_t load(int worker) const { return loads_[worker]; }
+  std::int64_t node_load(int node) const { return node_loads_[node]; }
+  double mean_load() const { return mean_load_; }
+
+  void give(int worker, const Share& share);
+
+  /// Moves work off the ranks that have more than `limit` times the mean, as cheaply as it can.
+  void level(double limit, bool may_cost_bytes);
+
+  /// Every share must have been given.
+  Assignment assignment() const;
+
+ private:
+  /// The owners whose queries a worker or a node attends, by plane.
+  using Jobs = std::map<int, Ranks>;
+
+  /// `out` goes one way and `back`, of another plane or empty, the other.
+  struct Move {
+    int from;
+    int to;
+    Share out;
+    Share back;
+  };
+
+  void take(int worker, const Share& share);
+  std::int64_t extra_price(int from, int to, const Share& share);
+  std::vector<Share> offers(int worker) const;
+  Ranks receivers(int from) const;
+  std::optional<Move> best_move(int from, bool may_cost_bytes);
+
+  const Problem& problem_;
+  const Nodes& nodes_;
+  const Work& work_;
+  Traffic& traffic_;
+  std::vector<Jobs> jobs_;
+  std::vector<Jobs> node_jobs_;
+  std::vector<std::int64_t> loads_;
+  std::vector<std::int64_t> node_loads_;
+  double mean_load_ = 0;
+  std::int64_t cap_ = 0;
+  std::int64_t effort_ = 0;  ///< What `level` has left; counted, so that all ranks stop alike.
+};
+
+}  // namespace seqweave::planner

@@ -14,6 +14,7 @@
 
 #include "base/fail.hpp"
 #include "benchmarks/heap.hpp"
+#include "choice/choice.hpp"
 #include "cli/windows_file.hpp"
 #include "planner/hybrid.hpp"
 #include "planner/planner.hpp"
@@ -64,11 +65,7 @@ double least_seconds(int repeats, const Body& body) {
 
 Problem problem_of(const Shape& shape, const std::optional<BlockMask>& mask,
                    const Placement& placement) {
-  std::vector<Holding> holdings(placement.ranks());
-  for (int rank = 0; rank < placement.ranks(); ++rank) {
-    holdings[rank].tokens = std::ssize(placement.indices(rank));
-  }
-  return {shape, holdings, mask, placement};
+  return {shape, choice::holdings_of(placement), mask, placement};
 }
 
 /// A GPU of 132 multiprocessors a rank; several nodes have 8 each.
@@ -81,7 +78,13 @@ Fabric fabric_of(int ranks) {
 }
 
 plan::Plan plan_of(const Problem& problem, Strategy strategy) {
-  return planner::make_plan(problem, fabric_of(problem.ranks()), {strategy}).plan;
+  const int ranks = problem.ranks();
+  if (strategy != Strategy::Auto) {
+    return planner::make_plan(problem, fabric_of(ranks), {strategy}).plan;
+  }
+  const Topology topology = ranks > 8 ? Topology::preset("nvswitch", 8, ranks / 8)
+                                      : Topology::preset("pcie5", ranks, 1, "h100");
+  return choice::try_strategy(problem, fabric_of(ranks), topology, {}).planned.plan;
 }
 
 /// The layers of a table of windows, by step and layer.

@@ -25,29 +25,18 @@ std::optional<masks::Extent> given_grid(const RunOptions& options) {
 
 std::int64_t volume(const masks::Extent& grid) { return grid[0] * grid[1] * grid[2]; }
 
-Workload from_preset(const RunOptions& options, const Preset& preset) {
-  ElementType type = ElementType::BFloat16;
-  if (options.type && *options.type != to_string(type)) {
-    type = *options.type == "float16" ? ElementType::Float16 : ElementType::Float32;
-  }
-  const masks::Extent grid = given_grid(options).value_or(preset.grid);
-  const Layer layer = {.batch = options.batch.value_or(1),
-                       .tokens = volume(grid),
-                       .heads = options.heads.value_or(preset.heads),
-                       .grid = grid,
-                       .windows = preset.windows};
-  ChosenMask mask = choose_mask(options, layer);
-  const auto make_up = [&](std::int64_t tokens, std::uint64_t seed) {
-    const std::array shape = {layer.batch, tokens, layer.heads,
-                              options.head_dim.value_or(preset.head_dim)};
-    return Sequence{HostTensor::random(type, shape, seed),
-                    HostTensor::random(type, shape, seed + 1),
-                    HostTensor::random(type, shape, seed + 2), std::nullopt};
+Workload make_up_tensors(Outline outline, std::uint64_t seed) {
+  const LayerShape& layer = outline.shape;
+  const auto make_up = [&](std::int64_t tokens, std::uint64_t first_seed) {
+    const std::array shape = {layer.batch, tokens, layer.heads, layer.head_dim};
+    return Sequence{HostTensor::random(layer.type, shape, first_seed),
+                    HostTensor::random(layer.type, shape, first_seed + 1),
+                    HostTensor::random(layer.type, shape, first_seed + 2), std::nullopt};
   };
-  Workload workload = {std::string(preset.name), make_up(layer.tokens, options.seed * 6),
-                       std::nullopt, std::move(mask)};
-  if (const std::int64_t tokens = options.text_tokens.value_or(preset.text_tokens); tokens > 0) {
-    workload.text = make_up(tokens, options.seed * 6 + 3);
+  Workload workload = {std::move(outline.name), make_up(layer.tokens, seed * 6), std::nullopt,
+                       std::move(outline.mask)};
+  if (layer.text_tokens > 0) {
+    workload.text = make_up(layer.text_tokens, seed * 6 + 3);
   }
   return workload;
 }
@@ -102,11 +91,28 @@ Workload from_file(const RunOptions& options, const std::string& path) {
 
 }  // namespace
 
+Outline outline_preset(const RunOptions& options, std::string_view default_model) {
+  const Preset& preset = find_preset(options.model ? *options.model : default_model);
+  ElementType type = ElementType::BFloat16;
+  if (options.type && *options.type != to_string(type)) {
+    type = *options.type == "float16" ? ElementType::Float16 : ElementType::Float32;
+  }
+  const masks::Extent grid = given_grid(options).value_or(preset.grid);
+  const LayerShape shape = {.tokens = volume(grid),
+                            .heads = options.heads.value_or(preset.heads),
+                            .head_dim = options.head_dim.value_or(preset.head_dim),
+                            .batch = options.batch.value_or(1),
+                            .text_tokens = options.text_tokens.value_or(preset.text_tokens),
+                            .type = type};
+  return {std::string(preset.name), shape,
+          choose_mask(options, {shape.batch, shape.tokens, shape.heads, grid, preset.windows})};
+}
+
 Workload make_workload(const RunOptions& options, std::string_view default_model) {
   if (options.input) {
     return from_file(options, *options.input);
   }
-  return from_preset(options, find_preset(options.model ? *options.model : default_model));
+  return make_up_tensors(outline_preset(options, default_model), options.seed);
 }
 
 }  // namespace seqweave::cli

@@ -7,6 +7,7 @@
 #include "cli/host_tensor.hpp"
 #include "cli/presets.hpp"
 #include "cli/run.hpp"
+#include "seqweave/plan.hpp"
 
 namespace seqweave::cli {
 
@@ -42,10 +43,19 @@ struct Workload {
   ChosenMask mask;
 };
 
+/// A model's layer, without tensors.
+struct Outline {
+  std::string name;
+  LayerShape shape;
+  ChosenMask mask;
+};
+
 /// Refuses a flag that does not apply to the mask that the flags choose.
 ChosenMask choose_mask(const RunOptions& options, const Layer& layer);
 
-/// `default_model` counts if the flags name neither a model nor a file.
+// `default_model` counts if the flags name neither a model nor a file.
+
+Outline outline_preset(const RunOptions& options, std::string_view default_model);
 Workload make_workload(const RunOptions& options, std::string_view default_model);
 
 }  // namespace seqweave::cli

@@ -7,6 +7,7 @@ nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings.cpp problem_bi
 target_link_libraries(_core PRIVATE seqweave::seqweave)
 # The CUDA runtime inside must not meet the one that PyTorch loads.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+target_sources(_core PRIVATE plan_bindings.cpp)
 seqweave_warnings(_core)
 
 if(SKBUILD)

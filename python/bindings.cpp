@@ -11,13 +11,23 @@ namespace seqweave {
 namespace {
 
 GroupOptions group_options(const std::string& transport, const std::string& kernel,
-                           double timeout_seconds) {
-  return {transport, kernel, timeout_seconds, [] {
-            const nb::gil_scoped_acquire gil;
-            if (PyErr_CheckSignals() != 0) {
-              throw nb::python_error();
-            }
-          }};
+                           double timeout_seconds, const std::optional<Topology>& topology) {
+  GroupOptions options = {transport, kernel, timeout_seconds};
+  options.topology = topology;
+  options.on_wait = [] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) {
+      throw nb::python_error();
+    }
+  };
+  options.on_warning = [](const std::string& message) {
+    const nb::gil_scoped_acquire gil;
+    constexpr int kCallerOfGroup = 2;
+    if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), kCallerOfGroup) != 0) {
+      throw nb::python_error();
+    }
+  };
+  return options;
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -117,6 +127,7 @@ void bind_group(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("stats", &Group::stats, WithoutGil())
+      .def("topology", &Group::topology, WithoutGil())
       .def("release_memory", &Group::release_memory, WithoutGil())
       .def("abort", &Group::abort, WithoutGil())
       .def("close", &Group::close, WithoutGil())
@@ -127,7 +138,7 @@ void bind_group(nb::module_& module) {
       });
   module.def("join_group", [](int rank, int size, const nb::callable& all_gather, int ordinal,
                               const std::string& transport, const std::string& kernel,
-                              double timeout_seconds) {
+                              double timeout_seconds, const std::optional<Topology>& topology) {
     const auto gather_bytes = [&](std::span<const std::byte> mine) {
       const nb::gil_scoped_acquire gil;
       const auto all = nb::cast<nb::bytes>(all_gather(nb::bytes(mine.data(), mine.size())));
@@ -136,15 +147,15 @@ void bind_group(nb::module_& module) {
     };
     const nb::gil_scoped_release no_gil;
     return Group({rank, size, gather_bytes}, to_device(ordinal),
-                 group_options(transport, kernel, timeout_seconds));
+                 group_options(transport, kernel, timeout_seconds, topology));
   });
   module.def(
       "local_groups",
       [](const std::vector<int>& ordinals, const std::string& transport, const std::string& kernel,
-         double timeout_seconds) {
+         double timeout_seconds, const std::optional<Topology>& topology) {
         std::vector<Device> devices(ordinals.size());
         std::ranges::transform(ordinals, devices.begin(), to_device);
-        return Group::local(devices, group_options(transport, kernel, timeout_seconds));
+        return Group::local(devices, group_options(transport, kernel, timeout_seconds, topology));
       },
       WithoutGil());
 }

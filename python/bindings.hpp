@@ -56,7 +56,10 @@ inline std::span<const std::int32_t> to_token_order(const std::optional<Array>& 
           array ? array->size() : 0};
 }
 
-/// Masks and placements.
+inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Masks and placements, and through `bind_plans` topologies and simulated plans.
 void bind_problem(nb::module_& module);
+void bind_plans(nb::module_& module);
 
 }  // namespace seqweave

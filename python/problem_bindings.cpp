@@ -12,8 +12,6 @@ nb::bytearray to_bytes(std::span<const std::int32_t> values) {
   return nb::bytearray(values.data(), values.size_bytes());
 }
 
-std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
 /// Of a contiguous array on the CPU.
 template <class Value = std::int32_t>
 std::span<const Value> values_of(const Array& array) {
@@ -108,18 +106,15 @@ void bind_placements(nb::module_& module) {
       .def_prop_ro("tokens", &Placement::tokens)
       .def("indices", [](const Placement& self, int rank) { return to_bytes(self.indices(rank)); })
       .def("to_json", &Placement::to_json, WithoutGil())
-      .def("save", [](const Placement& self, const nb::bytes& path) { self.save(to_path(path)); });
+      .def("save",
+           [](const Placement& self, const nb::bytes& path) { self.save(to_string(path)); });
   module.def("load_placement",
-             [](const nb::bytes& path) { return Placement::load(to_path(path)); });
+             [](const nb::bytes& path) { return Placement::load(to_string(path)); });
   module.def("placement_from_json",
              [](const std::string& text) { return Placement::from_json(text); });
   module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(),
              nb::arg().none());
 
-  nb::class_<Topology>(module, "Topology").def_prop_ro("ranks", &Topology::ranks);
-  module.def("topology_preset", [](const std::string& name, int gpus, int nodes) {
-    return Topology::preset(name, gpus, nodes);
-  });
   module.def(
       "place",
       [](const std::vector<std::optional<BlockMask>>& masks, int ranks,
@@ -134,6 +129,7 @@ void bind_placements(nb::module_& module) {
 void bind_problem(nb::module_& module) {
   bind_masks(module);
   bind_placements(module);
+  bind_plans(module);
 }
 
 }  // namespace seqweave

@@ -21,6 +21,10 @@ struct GroupOptions {
   double timeout_seconds = 60;     ///< The longest that a rank waits for another.
   /// Called now and then during a long wait. What it throws ends the call.
   std::function<void()> on_wait;
+  /// What "auto" times its candidates on, the same on every rank. By default the ranks detect it.
+  std::optional<Topology> topology;
+  /// Called on rank 0 after a call that made a plan, if fewer ranks would be faster.
+  std::function<void(const std::string&)> on_warning;
 };
 
 struct GroupAttentionOptions : AttentionOptions {
@@ -86,6 +90,8 @@ class Group {
   int rank() const;
   int size() const;
   Device device() const;
+  /// As detected, unless the options gave one.
+  Topology topology() const;
 
   /// Collective. Frees the workspace and the cached plans; later calls make them again.
   void release_memory();

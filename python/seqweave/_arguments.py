@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+import os
 import reprlib
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
@@ -45,6 +46,12 @@ def real(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         refuse(name, value, "a number")
     return float(value)
+
+
+def path(value: object) -> bytes:
+    if not isinstance(value, str | os.PathLike) or b"\0" in os.fsencode(value):
+        refuse("path", value, "the path of a file")
+    return os.fsencode(value)
 
 
 def entries(name: str, value: Any, expected: str) -> list[Any]:

@@ -12,6 +12,7 @@ from seqweave import _arguments, _bootstrap, _call, _core, _gather
 from seqweave._dynamic import Predictor, Rows, predicted_rows
 from seqweave._errors import Error
 from seqweave._placement import Placement
+from seqweave._topology import Topology, core_topology
 
 DeviceLike = torch.device | str | int
 
@@ -33,11 +34,14 @@ class Stats:
     """Over the query-key pairs that a static mask keeps; 0 with a dynamic one."""
 
 
-def _settings(transport: object, kernel: object, timeout: object) -> tuple[str, str, float]:
+def _settings(
+    transport: object, kernel: object, timeout: object, topology: object
+) -> tuple[str, str, float, _core.Topology | None]:
     return (
         _arguments.instance("transport", transport, str),
         _arguments.instance("kernel", kernel, str),
         _arguments.real("timeout", timeout),
+        core_topology(topology),
     )
 
 
@@ -54,6 +58,7 @@ class Group:
         transport: "auto", "shm" (CPU), "ipc" (peer copies) or "staged" (through host memory).
         timeout: the seconds that a rank waits for another.
         kernel: "auto", "sm90", "sm80" or "cpu".
+        topology: what the strategy "auto" times its candidates on; detected by default.
     """
 
     def __init__(
@@ -64,6 +69,7 @@ class Group:
         transport: str = "auto",
         timeout: float = 60.0,
         kernel: str = "auto",
+        topology: Topology | None = None,
     ) -> None:
         members = _bootstrap.resolve(process_group)
         if device is None:
@@ -74,7 +80,7 @@ class Group:
             members.size(),
             _bootstrap.byte_gatherer(members, ordinal),
             ordinal,
-            *_settings(transport, kernel, timeout),
+            *_settings(transport, kernel, timeout, topology),
         )
 
     @classmethod
@@ -85,6 +91,7 @@ class Group:
         transport: str = "auto",
         timeout: float = 60.0,
         kernel: str = "auto",
+        topology: Topology | None = None,
     ) -> list["Group"]:
         """One rank for each device, each to be called from its own thread of this process.
 
@@ -95,7 +102,7 @@ class Group:
             _arguments.device_ordinal(f"devices[{rank}]", one) for rank, one in enumerate(listed)
         ]
         groups = []
-        for core in _core.local_groups(ordinals, *_settings(transport, kernel, timeout)):
+        for core in _core.local_groups(ordinals, *_settings(transport, kernel, timeout, topology)):
             group = cls.__new__(cls)
             group._core = core
             groups.append(group)
@@ -113,6 +120,11 @@ class Group:
     def device(self) -> torch.device:
         ordinal = self._core.ordinal
         return torch.device("cpu") if ordinal < 0 else torch.device("cuda", ordinal)
+
+    @property
+    def topology(self) -> Topology:
+        """As detected, unless one was given. The same on every rank."""
+        return Topology(self._core.topology())
 
     def attention(
         self,

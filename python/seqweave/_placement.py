@@ -7,7 +7,7 @@ import torch
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask, core_mask
-from seqweave._topology import Topology
+from seqweave._topology import Topology, core_topology
 
 
 class Placement:
@@ -30,11 +30,11 @@ class Placement:
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Placement":
         """Reads a file that `save` wrote."""
-        return Placement(_core.load_placement(_path(path)))
+        return Placement(_core.load_placement(_arguments.path(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a JSON file, which appears whole or not at all."""
-        self._core.save(_path(path))
+        self._core.save(_arguments.path(path))
 
     @property
     def tokens(self) -> int:
@@ -93,12 +93,6 @@ def place(
             cores,
             _arguments.integer("ranks", ranks),
             None if tokens is None else _arguments.integer("tokens", tokens),
-            None if topology is None else _arguments.instance("topology", topology, Topology)._core,
+            core_topology(topology),
         )
     )
-
-
-def _path(path: object) -> bytes:
-    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
-        _arguments.refuse("path", path, "the path of a file")
-    return os.fsencode(path)

@@ -75,6 +75,7 @@ Stats Group::stats() const { return rank_->stats(); }
 int Group::rank() const { return rank_->rank(); }
 int Group::size() const { return rank_->size(); }
 Device Group::device() const { return rank_->device(); }
+Topology Group::topology() const { return rank_->topology(); }
 void Group::release_memory() { rank_->release_memory(); }
 void Group::abort(const std::string& reason) { rank_->abort(reason); }
 void Group::close() { rank_->close(); }

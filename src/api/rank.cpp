@@ -53,6 +53,8 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, device::Share share,
   membership_.emplace(
       runtime::join(bootstrap, *context_, kind,
                     {std::chrono::duration<double>(options.timeout_seconds), options.on_wait}));
+  strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
+                      options);
   executor_.emplace(*context_, *membership_, std::move(kernels), share.count > 1);
 }
 
@@ -99,8 +101,8 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
       arguments.predictor != nullptr
           ? planner::Planned{strategy,
                              planner::make_prediction_plan(problem, fabric, *arguments.predictor)}
-          : planner::make_plan(
-                problem, fabric,
+          : strategist_->plan(
+                problem, options.mask, fabric,
                 {strategy, options.overlap, options.ulysses_degree, options.ring_degree});
   if (verifies_plans() && rank_ == 0) {
     verify::verify(problem, planned.plan);
@@ -161,6 +163,7 @@ void Rank::attend(const Operands& operands, const Operands* text,
               .flops = 4 * entry.program.pairs * arguments.shape.head_dim};
     bytes_uncounted_ = true;
   });
+  strategist_->warn();
 }
 
 MaskRows Rank::predict(const Operands& operands, const GroupAttentionOptions& options,

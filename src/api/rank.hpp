@@ -6,6 +6,7 @@
 
 #include "api/arguments.hpp"
 #include "api/plan_cache.hpp"
+#include "api/strategist.hpp"
 #include "runtime/executor.hpp"
 #include "seqweave/group.hpp"
 
@@ -34,6 +35,7 @@ class Rank {
   int rank() const { return rank_; }
   int size() const { return size_; }
   Device device() const { return device_; }
+  Topology topology() const { return strategist_->topology(); }
 
  private:
   /// Runs a collective call, and tells the other ranks if it throws.
@@ -55,6 +57,7 @@ class Rank {
   std::mutex mutex_;
   std::unique_ptr<device::Context> context_;  ///< Null once closed.
   std::optional<runtime::Membership> membership_;
+  std::optional<Strategist> strategist_;
   PlanCache cache_;
   std::optional<runtime::Executor> executor_;
   std::optional<Stats> stats_;

@@ -60,4 +60,10 @@ class OutputFile {
   std::ofstream stream_;
 };
 
+inline void write_file(std::string_view argument, const std::string& path, std::string_view text) {
+  OutputFile file(argument, path);
+  file.write(text.data(), text.size());
+  file.commit();
+}
+
 }  // namespace seqweave

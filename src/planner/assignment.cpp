@@ -3,8 +3,6 @@
 #include <map>
 #include <numeric>
 
-#include "planner/traffic.hpp"
-
 namespace seqweave::planner {
 
 Work work_by_owner(const Problem& problem) {
@@ -70,38 +68,6 @@ Assignment assign_own_tokens(const Problem& problem) {
   std::iota(owners.begin(), owners.end(), 0);
   Assignment assignment(problem.shape().planes(), owners);
   return assignment;
-}
-
-double estimate_cost(const Problem& problem, const Assignment& assignment) {
-  // A row of 16-bit elements crosses a 40 GB/s link in the time that 600 TFLOP/s attends this many
-  // pairs, whatever the head size.
-  constexpr double kPairsPerRow = 7500;
-  // The part of the shorter of link and arithmetic that the longer fails to hide.
-  constexpr double kExposed = 0.2;
-
-  const int ranks = problem.ranks();
-  const auto work = work_by_owner(problem);
-  std::vector<std::int64_t> pairs(ranks);
-  std::vector<std::int64_t> rows(ranks);
-  const Nodes node(Fabric::uniform(ranks, 1, Route::Direct));
-  Traffic traffic(problem, node);
-  for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    std::map<int, std::vector<int>> jobs;
-    for (int owner = 0; owner < ranks; ++owner) {
-      const int worker = assignment[plane][owner];
-      jobs[worker].push_back(owner);
-      pairs[worker] += work[plane][owner];
-      const std::int64_t outputs = worker == owner ? 0 : problem.shard(owner).rows;
-      rows[owner] += outputs;
-      rows[worker] -= outputs;
-    }
-    for (const auto& [worker, owners] : jobs) {
-      rows[worker] += traffic.rows(plane, worker, owners);
-    }
-  }
-  const auto arithmetic = static_cast<double>(std::ranges::max(pairs));
-  const double link = kPairsPerRow * static_cast<double>(std::ranges::max(rows));
-  return std::max(arithmetic, link) + kExposed * std::min(arithmetic, link);
 }
 
 }  // namespace seqweave::planner

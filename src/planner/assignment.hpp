@@ -40,8 +40,4 @@ Assignment assign_whole_heads(const Problem& problem);
 /// Queries stay where they are.
 Assignment assign_own_tokens(const Problem& problem);
 
-/// The slowest rank's time in arbitrary units, if it fetches only the keys that it needs over a
-/// PCIe link while it computes. It ranks assignments; it predicts no duration.
-double estimate_cost(const Problem& problem, const Assignment& assignment);
-
 }  // namespace seqweave::planner

@@ -75,20 +75,6 @@ Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Setting
   }
 }
 
-Strategy choose(const Problem& problem, const Fabric& fabric) {
-  // Ring never moves less than demand. Demand makes the host wait for a dynamic mask, which nobody
-  // should get without asking.
-  std::vector candidates = {Strategy::Ulysses, Strategy::Demand, Strategy::Hybrid};
-  if (problem.is_dynamic()) {
-    std::erase(candidates, Strategy::Demand);
-  }
-  std::vector<double> costs;
-  for (const Strategy candidate : candidates) {
-    costs.push_back(estimate_cost(problem, assign(problem, Nodes(fabric), {candidate})));
-  }
-  return candidates[std::ranges::min_element(costs) - costs.begin()];
-}
-
 }  // namespace
 
 Strategy parse_strategy(std::string_view name) {
@@ -103,17 +89,23 @@ std::string to_string(Strategy strategy) {
   return std::string(kNames.at(static_cast<std::size_t>(strategy)));
 }
 
-Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
+void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ranks); }
+
+Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings) {
   complete_degrees(settings, problem.ranks());
-  if (settings.strategy == Strategy::Auto) {
-    settings.strategy = choose(problem, fabric);
-  }
   const Strategy strategy = settings.strategy;
+  if (strategy == Strategy::Auto) {
+    fail<Error>("the planner was given the strategy auto, which only the simulator can settle");
+  }
   Schedule schedule = schedule_of(problem, fabric, settings);
   schedule.overlap = settings.overlap;
   schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
   schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
-  return {strategy, write_plan(problem, fabric, schedule)};
+  return schedule;
+}
+
+Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
+  return {settings.strategy, write_plan(problem, fabric, make_schedule(problem, fabric, settings))};
 }
 
 }  // namespace seqweave::planner

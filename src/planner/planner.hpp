@@ -33,7 +33,15 @@ struct Planned {
   plan::Plan plan;
 };
 
-/// Throws if the degrees do not fit the ranks or the strategy.
+struct Schedule;
+
+/// Throws if the degrees do not fit the ranks or the strategy. The next two do so too.
+void check_degrees(Settings settings, int ranks);
+
+/// The cheap first half of `make_plan`; `write_plan` is the second.
+Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings);
+
+/// For any strategy but `Auto`, which choice/choice.hpp settles.
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);
 
 /// Pools queries and keys, shares the summaries, and fills each rank's rows of a dynamic mask.

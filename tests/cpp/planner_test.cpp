@@ -223,24 +223,9 @@ TEST(Planner, ReusesMemoryAcrossRounds) {
 
 TEST(Planner, OneRankWithOrdinaryTensorsIsOneLaunchWithNoWorkspace) {
   const plan::Plan plan = proved_plan(Case::even(1, 50000, 12, 128).problem(),
-                                      Fabric::uniform(1, 132, Route::Direct), Strategy::Auto);
+                                      Fabric::uniform(1, 132, Route::Direct), Strategy::Ulysses);
   EXPECT_EQ(plan.operations.size(), 1);
   EXPECT_EQ(plan.footprints[0].arena_bytes, 0);
-}
-
-TEST(Planner, AutoFollowsTheMask) {
-  const auto choice = [](const Case& given) {
-    const Fabric fabric = Fabric::uniform(given.ranks(), 16, Route::Staged);
-    const planner::Planned planned = planner::make_plan(given.problem(), fabric, {});
-    verify::verify(given.problem(), planned.plan);
-    return planned.strategy;
-  };
-  Case diagonal = Case::even(2, 512, 4, 64);
-  EXPECT_EQ(choice(Case::even(4, 4096, 8, 64)), Strategy::Ulysses);
-  diagonal.mask =
-      BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 512, 512);
-  EXPECT_EQ(choice(diagonal), Strategy::Demand);
-  EXPECT_EQ(choice(hunyuan_layer(4)), Strategy::Hybrid);
 }
 
 TEST(Planner, EqualProblemsGetEqualPlans) {

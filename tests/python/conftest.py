@@ -5,6 +5,8 @@ import torch
 
 # Rank 0 of every group, in this process and in those it starts, proves each plan before it runs.
 os.environ["SEQWEAVE_VERIFY"] = "1"
+# A calibration that the user has saved must not change what the tests' groups choose.
+os.environ["SEQWEAVE_CALIBRATION"] = ""
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU; there is none")
 

@@ -241,7 +241,7 @@ BAD_CALLS = {
     "topology is 'pcie4' (str)": lambda: place(MASK, 8, topology="pcie4"),
     "name is 'pcie9'; expected pcie4": lambda: Topology.preset("pcie9"),
     "gpus is 0": lambda: Topology.preset("pcie5", gpus=0),
-    "nodes is 2; expected 1 for nvswitch": lambda: Topology.preset("nvswitch", nodes=2),
+    "nodes is 2; expected 1 for pcie5": lambda: Topology.preset("pcie5", nodes=2),
     "path is None": lambda: Placement.load(None),
 }
 

@@ -1,0 +1,194 @@
+#include "choice/bound.hpp"
+
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "sim/kernel_time.hpp"
+#include "sim/links.hpp"
+
+namespace seqweave::choice {
+namespace {
+
+using planner::kText;
+
+/// Adds up what ranks must compute and links must carry.
+class Burden {
+ public:
+  Burden(const Problem& problem, const Fabric& fabric, const TopologyData& topology)
+      : problem_(problem),
+        fabric_(fabric),
+        topology_(topology),
+        work_(planner::work_by_owner(problem)),
+        pairs_(problem.ranks()),
+        rows_(pairs_.size() * pairs_.size()),
+        rows_entering_(pairs_.size()) {}
+
+  void attend(int worker, int plane, int owner) {
+    pairs_[worker] += work_[plane][owner];
+    move(owner, worker, problem_.shard(owner).rows);
+    move(worker, owner, problem_.shard(owner).rows);
+  }
+
+  void move(int sender, int receiver, std::int64_t rows) {
+    rows_[sender * problem_.ranks() + receiver] += sender == receiver ? 0 : rows;
+  }
+
+  /// Rows that may come in by any of a node's NICs.
+  void enter(int node, std::int64_t rows) { rows_entering_[node] += rows; }
+
+  double seconds() const {
+    const auto row_bytes =
+        static_cast<double>(plan::row_bytes(problem_.shape(), plan::RowKind::Elements));
+    const sim::Links links(topology_);
+    const std::vector<int> nics = topology_.first_sharers(&Site::nic);
+    std::vector<double> bytes(links.count());
+    std::map<int, double> network_rates;  // By node.
+    double least = 0;
+    for (int rank = 0; rank < problem_.ranks(); ++rank) {
+      const sim::KernelTime time(problem_.shape(), topology_, rank);
+      least = std::max(least, time.least_seconds(static_cast<double>(pairs_[rank])));
+      for (int sender = 0; sender < problem_.ranks(); ++sender) {
+        // Staged rows go up once for all their receivers, so only their way down is certain.
+        const sim::Path path = fabric_.route(sender, rank) == Route::Staged
+                                   ? links.down(sender, rank)
+                                   : links.direct(sender, rank);
+        for (const int link : path.links()) {
+          bytes[link] += static_cast<double>(rows_[sender * problem_.ranks() + rank]) * row_bytes;
+        }
+      }
+      if (nics[rank] == rank) {
+        network_rates[topology_.sites[rank].node] += topology_.rates.nic_gb_per_s * 1e9;
+      }
+    }
+    for (const auto& [node, rate] : network_rates) {
+      least = std::max(least, static_cast<double>(rows_entering_[node]) * row_bytes / rate);
+    }
+    return std::max(least, links.bottleneck(bytes).seconds);
+  }
+
+ private:
+  const Problem& problem_;
+  const Fabric& fabric_;
+  const TopologyData& topology_;
+  planner::PlaneTable<std::int64_t> work_;
+  std::vector<std::int64_t> pairs_;          ///< By worker.
+  std::vector<std::int64_t> rows_;           ///< By sender * ranks + receiver.
+  std::vector<std::int64_t> rows_entering_;  ///< By node.
+};
+
+/// The keys of each owner that some owners' queries keep.
+class WantedKeys {
+ public:
+  explicit WantedKeys(const Problem& problem) : problem_(problem) {}
+
+  const std::vector<std::int64_t>& rows(int plane, const std::vector<int>& owners) {
+    const auto [entry, added] = known_.try_emplace({problem_.pattern_index(plane), owners});
+    if (added) {
+      TokenSet queries;
+      for (const int owner : owners) {
+        queries = queries.united(problem_.shard(owner).tokens);
+      }
+      const TokenSet keys = problem_.pattern(plane).keys_of(queries);
+      for (int owner = 0; owner < problem_.ranks(); ++owner) {
+        entry->second.push_back(keys.intersected(problem_.shard(owner).tokens).size());
+      }
+    }
+    return entry->second;
+  }
+
+ private:
+  const Problem& problem_;
+  std::map<std::pair<int, std::vector<int>>, std::vector<std::int64_t>> known_;
+};
+
+/// All that one worker does in one plane.
+struct Job {
+  std::vector<int> query_owners;
+  std::vector<std::optional<int>> relays;  ///< By owner of keys; negative if they come without one.
+};
+
+std::map<int, Job> jobs_of(const planner::Schedule& schedule, int worker, int ranks) {
+  std::map<int, Job> jobs;
+  for (const planner::Step& step : schedule.steps) {
+    for (const planner::Task& task : step[worker]) {
+      Job& job = jobs[task.plane];
+      job.relays.resize(ranks);
+      std::ranges::remove_copy(task.query_owners, std::back_inserter(job.query_owners), kText);
+      for (const int owner : task.key_owners) {
+        if (owner != kText && !job.relays[owner]) {
+          job.relays[owner] = task.relay.value_or(-1);
+        }
+      }
+    }
+  }
+  for (auto& [plane, job] : jobs) {
+    std::ranges::sort(job.query_owners);
+    job.query_owners.erase(std::ranges::unique(job.query_owners).begin(), job.query_owners.end());
+  }
+  return jobs;
+}
+
+}  // namespace
+
+double least_seconds(const Problem& problem, const Fabric& fabric, const TopologyData& topology,
+                     const planner::Schedule& schedule) {
+  const int ranks = problem.ranks();
+  Burden burden(problem, fabric, topology);
+  WantedKeys wanted(problem);
+  // By node and plane, then by owner: the keys of other nodes enter each node once.
+  std::map<std::pair<int, int>, std::vector<std::int64_t>> entered;
+  for (int worker = 0; worker < ranks; ++worker) {
+    const int node = topology.sites[worker].node;
+    for (const auto& [plane, job] : jobs_of(schedule, worker, ranks)) {
+      for (const int owner : job.query_owners) {
+        burden.attend(worker, plane, owner);
+      }
+      const auto* kept = schedule.prune_by_mask ? &wanted.rows(plane, job.query_owners) : nullptr;
+      std::vector<std::int64_t>& inside = entered.try_emplace({node, plane}, ranks).first->second;
+      for (int owner = 0; owner < ranks; ++owner) {
+        if (!job.relays[owner]) {
+          continue;
+        }
+        const std::int64_t rows = 2 * (kept ? (*kept)[owner] : problem.shard(owner).rows);
+        if (*job.relays[owner] >= 0) {
+          burden.move(*job.relays[owner], worker, rows);
+        } else if (topology.sites[owner].node == node) {
+          burden.move(owner, worker, rows);
+        } else if (rows > inside[owner]) {
+          burden.enter(node, rows - std::exchange(inside[owner], rows));
+        }
+      }
+    }
+  }
+  return burden.seconds();
+}
+
+double least_ring_seconds(const Problem& problem, const Fabric& fabric,
+                          const TopologyData& topology) {
+  const int ranks = problem.ranks();
+  const int planes = problem.shape().planes();
+  Burden burden(problem, fabric, topology);
+  for (int worker = 0; worker < ranks; ++worker) {
+    for (int plane = 0; plane < planes; ++plane) {
+      burden.attend(worker, plane, worker);
+    }
+    burden.move((worker + ranks - 1) % ranks, worker,
+                2 * planes * (problem.tokens() - problem.shard(worker).rows));
+  }
+  return burden.seconds();
+}
+
+double least_arithmetic_seconds(const Problem& problem, const TopologyData& topology, int ranks) {
+  double pairs = 0;
+  for (const auto& plane : planner::work_by_owner(problem)) {
+    pairs += static_cast<double>(std::reduce(plane.begin(), plane.end()));
+  }
+  double pairs_per_second = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    pairs_per_second += 1 / sim::KernelTime(problem.shape(), topology, rank).least_seconds(1);
+  }
+  return pairs / pairs_per_second;
+}
+
+}  // namespace seqweave::choice

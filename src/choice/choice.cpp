@@ -1,0 +1,132 @@
+#include "choice/choice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "choice/bound.hpp"
+#include "planner/writer.hpp"
+
+namespace seqweave::choice {
+namespace {
+
+using planner::Strategy;
+
+struct Prospect {
+  planner::Settings settings;
+  std::optional<planner::Schedule> schedule;
+  double least_seconds = 0;
+};
+
+Trial simulated(planner::Planned planned, const Topology& topology) {
+  sim::Timeline timeline = sim::simulate(planned.plan, topology.data());
+  return {std::move(planned), std::move(timeline)};
+}
+
+/// Most promising first.
+std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabric,
+                                     const TopologyData& topology, planner::Settings settings) {
+  std::vector<Prospect> prospects;
+  for (const Strategy strategy : candidates(problem, fabric)) {
+    settings.strategy = strategy;
+    Prospect prospect{settings};
+    if (strategy == Strategy::Ring) {
+      prospect.least_seconds = least_ring_seconds(problem, fabric, topology);
+    } else {
+      prospect.schedule = planner::make_schedule(problem, fabric, settings);
+      prospect.least_seconds = least_seconds(problem, fabric, topology, *prospect.schedule);
+    }
+    prospects.push_back(std::move(prospect));
+  }
+  std::ranges::stable_sort(prospects, {}, &Prospect::least_seconds);
+  return prospects;
+}
+
+Fabric first_ranks(const Fabric& fabric, int ranks) {
+  Fabric part{ranks, fabric.processors, {}, {fabric.nodes.begin(), fabric.nodes.begin() + ranks}};
+  for (int sender = 0; sender < ranks; ++sender) {
+    for (int receiver = 0; receiver < ranks; ++receiver) {
+      part.routes.push_back(fabric.route(sender, receiver));
+    }
+  }
+  return part;
+}
+
+}  // namespace
+
+std::vector<Strategy> candidates(const Problem& problem, const Fabric& fabric) {
+  std::vector strategies = {Strategy::Ulysses};
+  if (problem.ranks() == 1) {
+    return strategies;
+  }
+  // Demand makes the host wait for a dynamic mask, which nobody should get without asking.
+  if (!problem.is_dynamic()) {
+    strategies.push_back(Strategy::Demand);
+  }
+  strategies.insert(strategies.end(), {Strategy::Hybrid, Strategy::Ring});
+  if (std::ranges::max(fabric.nodes) > 0) {
+    strategies.insert(strategies.end(), {Strategy::Usp, Strategy::Topology, Strategy::Torus});
+  }
+  return strategies;
+}
+
+Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology& topology,
+                   const planner::Settings& settings) {
+  if (settings.strategy != Strategy::Auto) {
+    return simulated(planner::make_plan(problem, fabric, settings), topology);
+  }
+  planner::check_degrees(settings, problem.ranks());
+  std::optional<Trial> best;
+  for (const Prospect& prospect : find_prospects(problem, fabric, topology.data(), settings)) {
+    if (best && prospect.least_seconds >= (1 - kLeastGain) * best->timeline.seconds) {
+      break;
+    }
+    Trial trial =
+        simulated(prospect.schedule
+                      ? planner::Planned{prospect.settings.strategy,
+                                         planner::write_plan(problem, fabric, *prospect.schedule)}
+                      : planner::make_plan(problem, fabric, prospect.settings),
+                  topology);
+    if (!best || trial.timeline.seconds < best->timeline.seconds) {
+      best = std::move(trial);
+    }
+  }
+  return std::move(*best);
+}
+
+std::optional<std::string> advise_fewer_ranks(const Problem& problem,
+                                              const std::optional<BlockMask>& mask,
+                                              const Fabric& fabric, const Topology& topology,
+                                              double seconds) {
+  // Smaller gains are within the simulator's error, or not worth anyone's attention.
+  constexpr double kLeastShare = 0.1;
+  constexpr double kLeastSeconds = 100e-6;
+  double to_beat = seconds - std::max(kLeastShare * seconds, kLeastSeconds);
+  std::optional<std::string> advice;
+  for (int ranks = problem.is_dynamic() ? 0 : problem.ranks() / 2;
+       ranks > 0 && least_arithmetic_seconds(problem, topology.data(), ranks) < to_beat;
+       ranks /= 2) {
+    const Placement placement = Placement::contiguous(problem.tokens(), ranks, mask);
+    const Problem smaller(problem.shape(), holdings_of(placement), mask, placement);
+    const Trial trial =
+        try_strategy(smaller, first_ranks(fabric, ranks), first_ranks(topology, ranks), {});
+    if (trial.timeline.seconds < to_beat) {
+      to_beat = trial.timeline.seconds;
+      advice = fmt::format(
+          "fewer ranks would be faster: this attention is predicted to take {:.3g} ms on {} ranks, "
+          "but {:.3g} ms on the first {}",
+          1e3 * seconds, problem.ranks(), 1e3 * to_beat, ranks);
+    }
+  }
+  return advice;
+}
+
+std::vector<Holding> holdings_of(const Placement& placement) {
+  std::vector<Holding> holdings(placement.ranks());
+  for (int rank = 0; rank < placement.ranks(); ++rank) {
+    holdings[rank].tokens = std::ssize(placement.indices(rank));
+  }
+  return holdings;
+}
+
+}  // namespace seqweave::choice

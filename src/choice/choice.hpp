@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "planner/planner.hpp"
+#include "sim/simulator.hpp"
+
+// What `auto` means. All of it is a pure function of its arguments, so ranks agree without talking.
+
+namespace seqweave::choice {
+
+/// A plan with its simulated time.
+struct Trial {
+  planner::Planned planned;
+  sim::Timeline timeline;
+};
+
+/// A strategy is not tried unless it could beat the best so far by this share.
+constexpr double kLeastGain = 0.02;
+
+/// The strategies that `auto` considers. Of two that are equally fast it takes the earlier.
+std::vector<planner::Strategy> candidates(const Problem& problem, const Fabric& fabric);
+
+/// Plans and simulates the strategy of `settings`, or for `Auto` the fastest candidate.
+Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology& topology,
+                   const planner::Settings& settings);
+
+/// A sentence, if half the ranks, or half of those and so on, are predicted to take much less than
+/// `seconds`. `mask` is the problem's. Says nothing about dynamic masks, whose work is unknown.
+std::optional<std::string> advise_fewer_ranks(const Problem& problem,
+                                              const std::optional<BlockMask>& mask,
+                                              const Fabric& fabric, const Topology& topology,
+                                              double seconds);
+
+/// Ranks with addressable tensors and no padding, which hold what the placement gives them.
+std::vector<Holding> holdings_of(const Placement& placement);
+
+}  // namespace seqweave::choice

@@ -1,0 +1,62 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "report/data.hpp"
+
+namespace seqweave::report {
+
+using plan::Lane;
+using plan::Space;
+
+Activity activity_of(const plan::Operation& operation, const Shape& shape) {
+  const auto* copy = std::get_if<plan::Copy>(&operation.action);
+  if (copy == nullptr) {
+    return std::holds_alternative<plan::Attend>(operation.action)
+               ? Activity{Activity::Attend, "attend"}
+               : Activity{Activity::Rearrange, "merge"};
+  }
+  std::int64_t bytes = 0;
+  for (const plan::CopyRun& run : copy->runs) {
+    bytes += run.rows * row_bytes(shape, run.kind);
+  }
+  const plan::CopyRun& first = copy->runs.front();
+  if (operation.lane == Lane::Compute) {
+    return {Activity::Rearrange, is_tensor(first.from.space()) ? "pack" : "unpack", bytes};
+  }
+  if (copy->batch >= 0) {
+    return {Activity::Network, first.to.space() == Space::Wire ? "send" : "receive", bytes};
+  }
+  if (first.from.space() == Space::Staging) {
+    return {Activity::Receive, "copy from the host", bytes};
+  }
+  if (first.to.space() == Space::Staging) {
+    return {Activity::Send, "copy to the host", bytes};
+  }
+  return {operation.lane == Lane::Network ? Activity::Network : Activity::Send,
+          fmt::format("write to rank {}", first.to.rank()), bytes};
+}
+
+const char* lane_name(Lane lane) {
+  constexpr std::array<const char*, plan::kLanes> kNames = {"compute", "send", "receive",
+                                                            "network"};
+  return kNames.at(static_cast<std::size_t>(lane));
+}
+
+std::vector<std::int64_t> traffic_matrix(const plan::Plan& plan) {
+  std::vector<std::int64_t> bytes(static_cast<std::size_t>(plan.ranks()) * plan.ranks());
+  for (const plan::Operation& operation : plan.operations) {
+    if (const auto* copy = std::get_if<plan::Copy>(&operation.action)) {
+      for (const plan::CopyRun& run : copy->runs) {
+        if (run.from.rank() != run.to.rank()) {
+          bytes[run.from.rank() * plan.ranks() + run.to.rank()] +=
+              run.rows * row_bytes(plan.shape, run.kind);
+        }
+      }
+    }
+  }
+  return bytes;
+}
+
+}  // namespace seqweave::report

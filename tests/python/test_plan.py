@@ -1,0 +1,222 @@
+"""`seqweave.plan`, `auto`, and the commands `plan` and `doctor`."""
+
+import collections
+import itertools
+import json
+import re
+import subprocess
+import warnings
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+import seqweave
+from seqweave import BlockMask, Placement, Topology, masks
+from support import check, local_groups, qkv, sharded
+from test_cli import PROGRAM
+from test_topology import PATHS, PEERS
+
+WAN = {"tokens": 32768, "heads": 16, "head_dim": 128}
+TENSOR_BYTES = 32768 * 16 * 128 * 2
+
+
+def edited(topology, **rates):
+    fields = json.loads(topology.to_json())
+    fields["rates"].update(rates)
+    return Topology.from_json(json.dumps(fields))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "tensors"), [("usp", 2 * 3), ("topology", 4 * 3 / 4), ("torus", 4 * 3 / 4)]
+)
+def test_bytes_between_nodes(strategy, tensors):
+    topology = Topology.preset("p4de", gpus=4, nodes=4)
+    plan = seqweave.plan(**WAN, topology=topology, strategy=strategy)
+    assert (plan.strategy, plan.inter_node_bytes) == (strategy, tensors * TENSOR_BYTES)
+    assert plan.predicted_seconds > plan.inter_node_bytes / (8 * 10.5e9)
+
+
+def test_time_follows_whichever_resource_is_scarce():
+    machine = Topology.preset("pcie4", gpus=4)
+    slow_links = edited(machine, up_gb_per_s=0.1, down_gb_per_s=0.1)
+    plan = seqweave.plan(**WAN, topology=slow_links, strategy="ring")
+    assert plan.bytes_moved == 2 * 3 * TENSOR_BYTES
+    assert plan.predicted_seconds == pytest.approx(plan.bytes_moved / 4 / 0.1e9, rel=0.02)
+    plan = seqweave.plan(**WAN, topology=edited(machine, attention_tflops=1), strategy="ring")
+    assert plan.predicted_seconds == pytest.approx(4 * 32768**2 * 16 * 128 / 4e12, rel=0.05)
+
+
+def test_overlap_and_peer_access_save_time():
+    settings = {**WAN, "topology": Topology.preset("pcie4", gpus=4), "strategy": "ulysses"}
+    plan = seqweave.plan(**settings)
+    staged = seqweave.plan(**settings, transport="staged")
+    assert plan.staging_bytes == 0 < staged.staging_bytes
+    assert plan.predicted_seconds < staged.predicted_seconds
+    apart = seqweave.plan(**settings, overlap=False)
+    assert plan.predicted_seconds < apart.predicted_seconds
+    assert apart.predicted_seconds >= apart.kernel_seconds + 0.99 * apart.link_seconds
+
+
+def test_auto_follows_the_mask_and_the_machine():
+    def choice(topology, **options):
+        plan = seqweave.plan(**WAN, topology=topology, **options)
+        assert plan.predicted_seconds * 0.98 <= plan.candidates[0].predicted_seconds
+        assert plan.strategy in plan.reason
+        return plan
+
+    server = Topology.preset("pcie4", gpus=4, card="h100")
+    assert choice(server).bytes_moved == 4 * 3 / 4 * TENSOR_BYTES
+    diagonal = BlockMask.from_dense(torch.eye(8, dtype=torch.bool)[None, None], 4096)
+    assert choice(server, mask=diagonal).bytes_moved == 0
+    cluster = edited(Topology.preset("p4de", gpus=2, nodes=4), nic_gb_per_s=2)
+    assert choice(cluster).inter_node_bytes == 3 * TENSOR_BYTES
+
+
+def test_a_group_does_what_the_plan_says(device):
+    mask = masks.sliding_tile((6, 8, 8), (1, 4, 4), [(1, 2, 2), (6, 1, 1), (3, 1, 2)])
+    tensors = qkv(384, 3, device=device)
+    transport = "auto" if device.type == "cpu" else "staged"
+    with local_groups(device, 3) as groups, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        sharded(groups, *tensors, mask=mask)
+        stats = [group.stats() for group in groups]
+        options = {"topology": groups[0].topology, "mask": mask, "transport": transport}
+    plan = seqweave.plan(tokens=384, heads=3, head_dim=64, **options)
+    assert {one.strategy for one in stats} == {plan.strategy}
+    # The group also returned log-sum-exps: 4 bytes with each output row of 128.
+    assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
+
+
+def test_fewer_ranks_is_one_warning_for_each_plan():
+    slow = edited(Topology.preset("pcie4", gpus=2), up_gb_per_s=0.01, down_gb_per_s=0.01)
+    assert (
+        "on the first 1" in seqweave.plan(tokens=128, heads=4, head_dim=64, topology=slow).warning
+    )
+    assert seqweave.plan(**WAN, topology=Topology.preset("nvswitch")).warning is None
+    with local_groups("cpu", 2, topology=slow) as groups:
+        with pytest.warns(RuntimeWarning, match="fewer ranks would be faster") as caught:
+            for tokens in (128, 128, 256, 128):
+                sharded(groups, *qkv(tokens))
+        assert [warning.filename.endswith("support.py") for warning in caught] == [True, True]
+
+        tensors = qkv(64)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            sharded(groups, *tensors, strategy="ring")
+            with pytest.raises(RuntimeWarning):
+                sharded(groups, *tensors)
+            check(sharded(groups, *tensors)[0], *tensors)
+
+
+def test_the_trace_is_the_timeline(tmp_path):
+    topology = Topology.preset("p4de", gpus=2, nodes=2)
+    plan = seqweave.plan(**WAN, topology=topology, strategy="torus", transport="nvshmem")
+    plan.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    lanes = collections.defaultdict(list)
+    for event in events:
+        if event["ph"] == "X":
+            lanes[event["pid"], event["tid"]].append(event)
+    assert {pid for pid, _ in lanes} == {1, 2, 3, 4}
+    for lane in lanes.values():
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in itertools.pairwise(lane))
+    spans = [event for lane in lanes.values() for event in lane]
+    assert max(e["ts"] + e["dur"] for e in spans) == pytest.approx(1e6 * plan.predicted_seconds)
+    assert sum(e["args"]["bytes"] for e in spans if "write" in e["name"]) == plan.bytes_moved
+
+
+def test_names_in_the_picture_stay_text(tmp_path):
+    fields = json.loads(Topology.preset("pcie4", gpus=3).to_json())
+    fields["device"] = '<b class="x">A&B</b>\x07'
+    mask = masks.sliding_tile((2, 5, 7), (1, 2, 2), [(1, 3, 3), (2, 1, 1)])
+    topology = Topology.from_json(json.dumps(fields))
+    plan = seqweave.plan(tokens=70, heads=2, head_dim=64, topology=topology, mask=mask)
+    plan.save_svg(tmp_path / "plan.svg")
+    root = ElementTree.parse(tmp_path / "plan.svg").getroot()
+    assert {element.tag.split("}")[1] for element in root} == {"rect", "text", "path"}
+    assert '<b class="x">A&B</b>' in "".join(root.itertext())
+    # With so few tokens a cell is a token, and the strokes are the pairs that the two heads keep.
+    strokes = (path.get("d") for path in root if path.get("transform"))
+    cells = sum(int(length) for data in strokes for length in re.findall(r"h(\d+)", data))
+    assert cells == round(mask.density * 2 * 70**2)
+
+
+BAD_CALLS = {
+    "tokens is 0": {"tokens": 0},
+    "heads is 0": {"heads": 0},
+    "head_dim is 100": {"head_dim": 100},
+    "type is float32": {"dtype": torch.float32},
+    "dtype is torch.int8": {"dtype": torch.int8},
+    "topology is 'pcie4' (str)": {"topology": "pcie4"},
+    "strategy is 'best'": {"strategy": "best"},
+    "transport is 'shm'": {"transport": "shm"},
+    "rank 0 has no peer access": {"transport": "ipc"},
+    "ring_degree is 2 with strategy 'auto'": {"ring_degree": 2},
+    "placement has 8 tokens on 2 ranks": {"placement": Placement.contiguous(8, 2)},
+    "expected a BlockMask": {"mask": masks.TopK(0.5)},
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_calls(message):
+    good = {**WAN, "topology": Topology.preset("pcie5", card="rtx5090")}
+    with pytest.raises(seqweave.ArgumentError, match=re.escape(message)):
+        seqweave.plan(**good | BAD_CALLS[message])
+
+
+def command(*arguments, **options):
+    line = [PROGRAM, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
+
+
+def test_the_command_agrees_with_python(tmp_path):
+    files = ["--svg", "a.svg", "--trace", "a.json", "--save-topology", "machine.json"]
+    line = ["plan", "--model", "flux-1024", "--topology"]
+    finished = command(*line, "-", "--json", *files, input=PATHS + PEERS, cwd=tmp_path)
+    report = json.loads(finished.stdout)
+    topology = Topology.load(tmp_path / "machine.json")
+    plan = seqweave.plan(tokens=4096, text_tokens=512, heads=24, head_dim=128, topology=topology)
+    assert report["candidates"] == [vars(candidate) for candidate in plan.candidates]
+    assert (report["strategy"], report["reason"]) == (plan.strategy, plan.reason)
+    assert ElementTree.parse(tmp_path / "a.svg").getroot().tag.endswith("svg")
+    assert json.loads((tmp_path / "a.json").read_text())["otherData"]["strategy"] == plan.strategy
+    table = command(*line, "machine.json", cwd=tmp_path).stdout
+    assert re.search(rf"\* {plan.strategy} +{1e3 * plan.predicted_seconds:.3g} ms", table)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--topology", "pcie9"], "--topology is 'pcie9'; expected"),
+        (["--topology", "detect", "--gpus", 2], "--gpus has no meaning"),
+        (["--topology", "pcie4", "--card", "v100"], "card is 'v100'"),
+        (["--placement", "best"], "--placement is 'best'"),
+        (["--svg", "missing/a.svg"], "--svg 'missing/a.svg' cannot be written"),
+    ],
+)
+def test_bad_flags(flags, message):
+    finished = command("plan", "--model", "small", *flags)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert message in finished.stderr
+
+
+def test_doctor_checks_the_transports_and_repairs_the_calibration(device, tmp_path, monkeypatch):
+    path = tmp_path / "calibration.json"
+    path.write_text("{")
+    monkeypatch.setenv("SEQWEAVE_CALIBRATION", str(path))
+    finished = command("doctor", "--json", "--device", device.type)
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["passed"]) == (0, True), report["problems"]
+    assert [*json.loads(path.read_text())["devices"].values()] == [report["calibration"]["rates"]]
+    assert report["transports"][0]["transport"] == ("shm" if device.type == "cpu" else "staged")
+    assert all(one["passed"] and one["bytes_moved"] > 0 for one in report["transports"])
+
+
+def test_doctor_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQWEAVE_CALIBRATION", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    finished = command("doctor", "--device", "cuda")
+    assert finished.returncode == 1
+    for words in ("no GPU can be used", "CUDA_VISIBLE_DEVICES", "set SEQWEAVE_CALIBRATION"):
+        assert words in " ".join(finished.stdout.split())

@@ -238,7 +238,8 @@ class Group:
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
 
-            whole = _ops.gather(_ops.handle(self), x.detach(), _ops.handle(placement), dim)
+            placed = _ops.handle(placement)
+            whole = _ops.gather(_ops.handle(self), x.detach(), placed, _ops.tokens_of(placed), dim)
             return cast(torch.Tensor, whole)
         try:
             shards = _gather.checked_shards(x, placement, dim, self.rank, self.size, self.device)

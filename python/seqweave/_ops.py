@@ -3,6 +3,7 @@
 This module is imported when the first such call is traced, since it loads the compiler.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +14,19 @@ from seqweave import _attention, _compat_call, _handles
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _constant_handle(value: object, _identity: int) -> int:
-    return _handles.handle(value)
+def _constant_handle(identity: int) -> int:
+    # Only constants get here, so the object comes as its address. The traced frame keeps it alive.
+    return _handles.handle(ctypes.cast(identity, ctypes.py_object).value)
 
 
 def handle(value: object) -> Any:
-    # Taking the identity makes the compiler guard the graph with it.
-    return 0 if value is None else _constant_handle(value, id(value))
+    """For traced code. Taking the identity also makes the compiler guard the graph with it."""
+    return 0 if value is None else _constant_handle(id(value))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def tokens_of(placement: int) -> Any:
+    return _handles.find(placement).tokens
 
 
 def detached(*tensors: Tensor) -> list[Tensor]:
@@ -107,7 +114,8 @@ def group_attention(
 
 
 @_operator("gather")
-def gather(group: int, x: Tensor, placement: int, dim: int) -> Tensor:
+def gather(group: int, x: Tensor, placement: int, tokens: int, dim: int) -> Tensor:
+    """`tokens` is the placement's: a cached graph outlives the meaning of its handles."""
     whole: Tensor = _handles.find(group).gather(x, _handles.find(placement), dim)
     return whole.contiguous()
 
@@ -163,9 +171,7 @@ def _own_tokens(inputs: list[Tensor]) -> Tensor:
 
 attention.register_fake(lambda tensors, *options: _empty_results(tensors, options[-2]))
 group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-2]))
-gather.register_fake(
-    lambda _, x, placement, dim: _gathered(x, _handles.find(placement).tokens, dim)
-)
+gather.register_fake(lambda _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
 compat_attention.register_fake(lambda tensors, *_: _empty_results(tensors))
 model_enter.register_fake(lambda *request: _own_tokens(request[-1]))
 model_attention.register_fake(lambda _, tensors, _valid: _empty_results(tensors))

@@ -1,6 +1,7 @@
 """Runs a diffusers model over the ranks of a group."""
 
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -10,7 +11,7 @@ from seqweave._errors import ArgumentError
 from seqweave._group import Group
 from seqweave._models.family import Family
 from seqweave._models.runner import Runner
-from seqweave._schedule import Schedule
+from seqweave._schedule import Grid, LayerMask, Schedule
 
 Model = TypeVar("Model")
 
@@ -21,7 +22,7 @@ def parallelize(
     pipeline_or_transformer: Model,
     group: "Group | dist.ProcessGroup | None" = None,
     *,
-    mask: Any = None,
+    mask: LayerMask | Callable[[Grid], LayerMask] | Schedule = None,
     strategy: str = "auto",
 ) -> Model:
     """Shards a diffusers transformer's tokens over the ranks, in place, and returns its argument.

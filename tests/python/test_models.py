@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import seqweave
+from conftest import needs_gpu
 from support import expand, local_groups, on_ranks, start, tile_windows
 from tiny_models import (
     FAMILIES,
@@ -15,6 +16,7 @@ from tiny_models import (
     assert_same,
     diffusers,
     error,
+    moved,
     parallel,
     wan,
 )
@@ -52,6 +54,22 @@ def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
                 expected = call(model)
             assert error(call(model), expected) > 1e-2
             assert_same(run(call), expected)
+
+
+@needs_gpu
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_bfloat16_on_a_gpu(variant, sparse):
+    model, make_inputs = VARIANTS[variant]()
+    inputs = moved(make_inputs(*GRID), "cuda", torch.bfloat16)
+    allowed = tile_windows(GRID, TILE, WINDOWS).cuda() | (not sparse)
+    with DenseMasks(model, GRID, lambda *_: allowed):
+        plain = model.to("cuda", torch.bfloat16)(**inputs).sample
+        exact = copy.deepcopy(model).float()(**moved(inputs, "cuda", torch.float32)).sample
+    mask = seqweave.masks.sliding_tile(GRID, TILE, WINDOWS) if sparse else None
+    with parallel(model, 3, "cuda:0", mask=mask) as run:
+        for out in run(calling(inputs)):
+            assert error(out, exact) < 2 * error(plain, exact)
 
 
 @pytest.mark.parametrize("kept_blocks", [1, 11])

@@ -7,6 +7,7 @@ import math
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 import seqweave
 from support import local_groups, on_ranks
@@ -206,6 +207,13 @@ def parallel(model, ranks, device="cpu", **options):
     with local_groups(device, ranks) as groups:
         copies = [seqweave.parallelize(copy.deepcopy(model), one, **options) for one in groups]
         yield lambda call: on_ranks(groups, lambda group: call(copies[group.rank]))
+
+
+def moved(inputs, device, dtype):
+    def move(x):
+        return x.to(device, dtype if x.is_floating_point() else None)
+
+    return tree_map_only(torch.Tensor, move, inputs)
 
 
 def error(out, expected):

@@ -1,0 +1,194 @@
+"""torch.compile, and the operators behind it."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch._inductor.config
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import seqweave
+from conftest import needs_gpu
+from seqweave import _handles, _ops, compat
+from support import check, joined, local_groups, qkv
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_compiled_yet():
+    torch.compiler.reset()
+    # Inductor would spend seconds on trying out the C++ compiler, which no graph here needs.
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
+        yield
+
+
+@pytest.fixture
+def group(device):
+    with local_groups(device, 1) as (alone,):
+        compat.set_group(alone)
+        yield alone
+        compat.set_group(None)
+
+
+def on_ranks(groups, call):
+    """Rank 0 compiles on this thread: without a GPU, torch crashes once a tracing thread ends."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(call, groups[1])
+        return [call(groups[0]), other.result()]
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_one_graph_serves_every_length(device):
+    predictor = seqweave.masks.TopK(0.5, 64)
+
+    def layer(q, k, v, valid):
+        dense, lse = seqweave.attention(q, k, v, key_valid=valid, scale=0.2, return_lse=True)
+        return dense, lse, seqweave.attention(dense, k, v, mask=predictor)
+
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(layer, backend=counter, fullgraph=True)
+    for tokens in (256, 320, 77, 1000):
+        inputs = [*qkv(tokens, batch=2, device=device), torch.rand(2, tokens, device=device) < 0.9]
+        assert_equal(compiled(*inputs), layer(*inputs))
+    assert counter.frame_count == 2
+
+
+def test_a_graph_never_keeps_another_call_s_mask():
+    tensors = [x.requires_grad_() for x in qkv(256)]
+    compiled = torch.compile(seqweave.attention, backend="aot_eager", fullgraph=True)
+    for _ in range(3):
+        mask = seqweave.BlockMask.from_dense(torch.rand(1, 4, 4, 4) < 0.5, 64)
+        assert_equal(compiled(*tensors, mask=mask), seqweave.attention(*tensors, mask=mask))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_rows_break_the_graph_and_stay_right():
+    tensors = qkv(256)
+    rows = seqweave.masks.Rows(torch.rand(1, 4, 4, 4) < 0.5, 64)
+    compiled = torch.compile(seqweave.attention, backend="aot_eager")
+    assert_equal(compiled(*tensors, mask=rows), seqweave.attention(*tensors, mask=rows))
+
+
+def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
+    def layer(group, video, text, placement):
+        group.attention(*video)  # The compiler must not drop it.
+        out, text_out = group.joint_attention(*video, *text, placement=placement)
+        return group.gather(out, placement), text_out
+
+    layers = [torch.compile(layer, fullgraph=True), layer]
+    with local_groups(device, 2) as groups:
+        for tokens in (256, 321):
+            video, text = qkv(tokens, device=device), qkv(5, device=device)
+            placement = seqweave.Placement.contiguous(tokens, 2)
+
+            def call(group, video=video, text=text, placement=placement):
+                own = [placement.shard(x, group.rank) for x in video]
+                return layers[group.rank](group, own, text, placement)
+
+            for outs in on_ranks(groups, call):
+                check(torch.cat(outs, 1), *joined(video, text))
+
+
+def test_the_drop_ins_compile(group):
+    yunchang, xdit = compat.LongContextAttention(), compat.xFuserLongContextAttention()
+
+    def layer(q, k, v, lengths):
+        return [
+            yunchang(q, k, v),
+            xdit(None, q, k, v, softmax_scale=0.1),
+            compat.USP(*(x.transpose(1, 2) for x in (q, k, v))),
+            compat.distributed_attention(q, k, v, lengths),
+        ]
+
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    for tokens in (256, 320):
+        inputs = [*qkv(tokens, device=group.device), torch.tensor([tokens - 9])]
+        assert_equal(compiled(*inputs), layer(*inputs))
+
+
+def test_opcheck(group):
+    video, text = qkv(40, device=group.device), qkv(5, device=group.device)
+    valid = torch.rand(1, 40, device=group.device) < 0.9
+    placement = seqweave.Placement.contiguous(40, 1)
+    own, placed = _handles.handle(group), _handles.handle(placement)
+    joint = (own, video + text, valid, None, 0, placed, None, "auto", True, True)
+    torch.library.opcheck(_ops.attention, (video, valid, 0, 0.2, True, "auto"))
+    torch.library.opcheck(_ops.group_attention, joint)
+    torch.library.opcheck(_ops.gather, (own, video[0].transpose(1, 2), placed, 40, 2))
+    torch.library.opcheck(_ops.compat_attention, (video, torch.tensor([33]), None))
+
+
+def radial(grid):
+    return seqweave.masks.radial(grid, 0.2, block_size=8)
+
+
+@pytest.mark.parametrize("family", ["wan", "hunyuan_video", "cogvideox", "flux", "ltx_video"])
+def test_a_whole_model_is_one_graph(family):
+    import tiny_models
+
+    model, make_inputs = tiny_models.FAMILIES[family]()
+    with local_groups("cpu", 2) as groups:
+        models = [seqweave.parallelize(copy.deepcopy(model), one) for one in groups]
+        models[0] = torch.compile(models[0], backend="eager", fullgraph=True)
+        for grid in [(3, 5, 7), (5, 3, 5)][: 2 if family == "wan" else 1]:
+            inputs = make_inputs(*grid)
+            outs = on_ranks(groups, lambda one, inputs=inputs: models[one.rank](**inputs).sample)
+            assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
+
+
+def test_blocks_share_one_graph_whatever_their_masks(group):
+    import tiny_models
+
+    on_gpu = group.device.type == "cuda"
+    model, make_inputs = tiny_models.wan()
+    model.to(group.device, torch.bfloat16 if on_gpu else torch.float32)
+    schedule = seqweave.Schedule(radial, dense_steps=1, dense_layers=1)
+    eager = seqweave.parallelize(copy.deepcopy(model), group, mask=schedule)
+    counter = CompileCounterWithBackend("inductor" if on_gpu else "aot_eager")
+    seqweave.parallelize(model, group, mask=schedule)
+    model.compile_repeated_blocks(backend=counter, fullgraph=True)
+    for time, grid in [(900, (5, 5, 7)), (500, (5, 5, 7)), (100, (7, 3, 5)), (50, (6, 4, 4))]:
+        inputs = make_inputs(*grid) | {"timestep": torch.full((2,), time)}
+        inputs = tiny_models.moved(inputs, group.device, model.dtype)
+        error = tiny_models.error(model(**inputs).sample, eager(**inputs).sample)
+        assert error < (3e-2 if on_gpu else 1e-4)
+    assert counter.frame_count == 2
+
+
+@needs_gpu
+def test_a_compiled_group_call_follows_the_current_stream():
+    q, k, v = qkv(512, device="cuda")
+    placement = seqweave.Placement.contiguous(512, 2)
+
+    def layer(group, q, k, v):
+        return group.gather(group.attention(q, k, v), placement)
+
+    layers = [torch.compile(layer, backend="aot_eager", fullgraph=True), layer]
+
+    def call(group):
+        own_q, own_k, own_v = (placement.shard(x, group.rank) for x in (q, k, v))
+        late = torch.zeros_like(own_v)
+        layers[group.rank](group, own_q, own_k, late)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)
+            late.copy_(own_v)
+            check(layers[group.rank](group, own_q, own_k, late), q, k, v)
+
+    with local_groups("cuda:0", 2) as groups:
+        on_ranks(groups, call)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_reduce_overhead_leaves_attention_out_of_its_cuda_graphs():
+    def layer(q, k, v):
+        return 2 * seqweave.attention(2 * q, k, v)
+
+    compiled = torch.compile(layer, mode="reduce-overhead", fullgraph=True)
+    for _ in range(100):
+        tensors = qkv(256, device="cuda")
+        assert_equal(compiled(*tensors), layer(*tensors))

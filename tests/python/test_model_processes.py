@@ -1,0 +1,106 @@
+"""Models and drop-ins on processes, which find their group through torch.distributed."""
+
+import copy
+import os
+import runpy
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+import seqweave
+from seqweave import compat
+from support import check, qkv
+from test_processes import ROOT, torchrun
+from tiny_models import error, wan
+
+EXAMPLE = ROOT / "examples" / "generate.py"
+
+
+def on_processes(count, tmp_path, scenario):
+    """Forks, since a new process takes seconds to import diffusers."""
+
+    def run(rank):
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", RANK=str(rank), LOCAL_RANK=str(rank))
+        torch.set_num_threads(1)
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", world_size=count, rank=rank)
+        scenario(rank)
+
+    torch.multiprocessing.start_processes(run, nprocs=count, start_method="fork")
+
+
+def test_guidance_runs_on_two_groups_at_once(tmp_path):
+    model, make_inputs = wan()
+    branches = [make_inputs(3, 5, 7), make_inputs(3, 5, 7)]
+
+    def scenario(rank):
+        own_group = [dist.new_group([0, 2]), dist.new_group([1, 3])][rank % 2]
+        inputs = branches[rank % 2]
+        expected = model(**inputs).sample
+        parallel = seqweave.parallelize(copy.deepcopy(model), own_group)
+        assert error(parallel(**inputs).sample, expected) < 1e-4
+
+        # The world holds both prompts, which is refused; the next request gets a new group.
+        seqweave.parallelize(parallel)
+        with pytest.raises(seqweave.Error, match="differs between ranks"):
+            parallel(**inputs)
+        assert error(parallel(**branches[0]).sample, model(**branches[0]).sample) < 1e-4
+
+    on_processes(4, tmp_path, scenario)
+
+
+def test_the_drop_ins_find_their_group(tmp_path):
+    tensors = qkv(64)
+
+    def attends_with(members):
+        own = [x.chunk(members.size(), 1)[members.rank()] for x in tensors]
+        outs = [None] * members.size()
+        dist.all_gather_object(outs, compat.LongContextAttention()(*own), group=members)
+        check(torch.cat(outs, 1), *tensors)
+
+    def scenario(rank):
+        attends_with(dist.group.WORLD)
+        neighbours, _ = dist.new_subgroups(2)
+        compat.set_seq_parallel_pg(1, 2, rank, 4)
+        attends_with(neighbours)
+        compat.set_group(None)
+
+        groups = types.SimpleNamespace(ULYSSES_PG=neighbours, RING_PG=dist.new_subgroups(1)[0])
+        sys.modules["yunchang.globals"] = types.SimpleNamespace(PROCESS_GROUP=groups)
+        with pytest.raises(seqweave.ArgumentError, match="span 2 of 4 ranks"):
+            attends_with(neighbours)
+
+        alternate, _ = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])
+        sys.modules["xfuser.core.distributed.parallel_state"] = types.SimpleNamespace(
+            model_parallel_is_initialized=lambda: True,
+            get_sp_group=lambda: types.SimpleNamespace(device_group=alternate),
+        )
+        attends_with(alternate)
+
+    on_processes(4, tmp_path, scenario)
+
+
+def frames_of(path):
+    import imageio.v2 as imageio
+
+    with imageio.get_reader(path) as reader:
+        return np.stack(list(reader.iter_data())).astype(float)
+
+
+def test_the_example_makes_the_video_of_an_unpatched_pipeline(tmp_path):
+    pytest.importorskip("imageio_ffmpeg", reason="needs imageio-ffmpeg, which is not installed")
+    example = runpy.run_path(str(EXAMPLE))
+    example["tiny_pipeline"]().save_pretrained(tmp_path / "model")
+    options = ["--prompt", "a fox", "--output", tmp_path / "video.mp4"]
+    assert "Wrote" in torchrun(2, EXAMPLE, "--tiny", *options, CUDA_VISIBLE_DEVICES="")
+
+    folder = types.SimpleNamespace(tiny=False, model=tmp_path / "model")
+    pipe = example["load"](folder, torch.device("cpu"))
+    video = pipe("a fox", generator=torch.Generator().manual_seed(0), **example["TINY_SIZE"])
+    example["export_to_video"](video.frames[0], str(tmp_path / "expected.mp4"), fps=16)
+    made, expected = frames_of(tmp_path / "video.mp4"), frames_of(tmp_path / "expected.mp4")
+    assert made.shape == (9, 80, 112, 3)
+    assert np.abs(made - expected).mean() < 1 < 0.1 * expected.std()

@@ -27,6 +27,7 @@ add_subdirectory(src/machine)
 add_subdirectory(src/runtime)
 add_subdirectory(src/api)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(SEQWEAVE_PYTHON)
   add_subdirectory(python)

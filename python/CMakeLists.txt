@@ -12,7 +12,6 @@ seqweave_warnings(_core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION seqweave)
-  install(TARGETS seqweave_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()
 
 # With this folder of the build on PYTHONPATH, the package imports without being installed.

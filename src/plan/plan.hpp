@@ -7,6 +7,7 @@
 
 #include "base/limits.hpp"
 #include "base/ranges.hpp"
+#include "problem/fabric.hpp"
 #include "problem/problem.hpp"
 
 namespace seqweave::plan {
@@ -123,6 +124,7 @@ struct Copy {
   std::vector<CopyRun> runs;
   /// Not negative if each run is a message to or from a wire. A rank starts its sends and receives
   /// of one batch together, and none of them need end before the peers have started that batch.
+  /// A batch's operations stand together in the plan, and batches rise.
   std::int32_t batch = -1;
 };
 
@@ -216,6 +218,7 @@ struct Plan {
   /// If copies have gates, each rank's staging memory begins with this many bytes that open them:
   /// a flag for each plane and block of keys, which the rank sets at the start of the call.
   std::int64_t needs_bytes = 0;
+  Fabric fabric;  ///< What it was written for.
 
   int ranks() const { return static_cast<int>(footprints.size()); }
 };

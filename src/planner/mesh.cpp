@@ -132,12 +132,16 @@ Assignment assign_groups_in_nodes(const Problem& problem, const Nodes& nodes,
 }
 
 Assignment assign_rings_in_nodes(const Problem& problem, const Nodes& nodes,
-                                 std::optional<int> ring_degree) {
+                                 std::optional<int> ring_degree, int least_planes) {
   // A larger ring costs bytes only on a node's own links.
   constexpr double kPenalty = 1.03;
   const Work work = work_by_owner(problem);
   std::vector<Partition> partitions =
       ring_degree ? std::vector(1, nodes.cut(*ring_degree)) : cuts_inside(nodes);
+  while (partitions.size() > 1 &&
+         least_planes * std::ssize(partitions.front()) > problem.shape().planes()) {
+    partitions.erase(partitions.begin());
+  }
   // A ring leaves its node only if other nodes would have no plane at all.
   if (!ring_degree && problem.shape().planes() < nodes.count()) {
     std::ranges::move(joins_of(nodes), std::back_inserter(partitions));

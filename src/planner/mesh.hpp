@@ -14,8 +14,9 @@ namespace seqweave::planner {
 Assignment assign_groups_in_nodes(const Problem& problem, const Nodes& nodes,
                                   std::optional<int> ulysses_degree);
 
-/// Rings lie inside nodes, and Ulysses groups cross them.
+/// Rings lie inside nodes, and Ulysses groups cross them. Without a degree, rings are large enough
+/// to get `least_planes` each, if a node is.
 Assignment assign_rings_in_nodes(const Problem& problem, const Nodes& nodes,
-                                 std::optional<int> ring_degree);
+                                 std::optional<int> ring_degree, int least_planes = 1);
 
 }  // namespace seqweave::planner

@@ -53,8 +53,10 @@ Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& se
     case Strategy::Usp:
       return assign_groups_in_nodes(problem, nodes, settings.ulysses_degree);
     case Strategy::Topology:
-    case Strategy::Torus:
       return assign_rings_in_nodes(problem, nodes, settings.ring_degree);
+    case Strategy::Torus:
+      return assign_rings_in_nodes(problem, nodes, settings.ring_degree,
+                                   nodes.count() > 1 ? kLeastTorusRounds : 1);
     default:
       return assign_own_tokens(problem);
   }

@@ -37,6 +37,7 @@ plan::Plan make_prediction_plan(const Problem& problem, const Fabric& fabric,
   }
   plan::Plan plan = std::move(builder).finish();
   plan.predicts = true;
+  plan.fabric = fabric;
   return plan;
 }
 

@@ -74,7 +74,7 @@ void Results::place_states(int step, int worker) {
   }
   Address state =
       draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows, RowKind::State));
-  due_[last_step].buffers.push_back(state);
+  states_[last_step].push_back(state);
   for (Piece* piece : carried) {
     piece->state = state;
     state = state + draft_.builder.bytes(piece->layout->rows(), RowKind::State);
@@ -99,6 +99,12 @@ void Results::place_partial(int step, int worker, Piece& piece) {
   }
   if (partials.placed == std::ssize(workers)) {
     due_after(step).merged_planes.push_back(piece.plane);
+  }
+}
+
+void Results::release_states(int step) {
+  for (const Address state : states_[step]) {
+    draft_.builder.release(state);
   }
 }
 

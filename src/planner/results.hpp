@@ -16,6 +16,9 @@ class Results {
   /// Decides where the states and results of a worker's step go, before that step is written.
   void place(int step, int worker);
 
+  /// Frees the states that `step` was the last to use.
+  void release_states(int step);
+
   /// Unpacks and merges what was sent some steps ago, and sends what `step` finished.
   void advance(int step);
 
@@ -53,8 +56,9 @@ class Results {
   const Draft& draft_;
   std::vector<Finished> finished_;
   std::vector<plan::CopyRun> transfers_;
-  std::map<int, Partials> partials_;  ///< By plane.
-  std::map<int, Due> due_;            ///< By step.
+  std::map<int, Partials> partials_;                  ///< By plane.
+  std::map<int, Due> due_;                            ///< By step.
+  std::map<int, std::vector<plan::Address>> states_;  ///< By last step.
 };
 
 }  // namespace seqweave::planner

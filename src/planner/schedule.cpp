@@ -166,7 +166,7 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
 Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
                         bool overlap) {
   // Beyond these, launches shrink and little more is hidden.
-  constexpr int kMostSlices = 5;
+  constexpr int kMostSlices = 8;
   constexpr int kMostRounds = 6;
   const Nodes nodes(fabric);
   const int slices = std::min(nodes.count(), kMostSlices);

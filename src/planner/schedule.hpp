@@ -43,6 +43,9 @@ struct Schedule {
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
                          bool overlap);
 
+/// With this many planes for each worker, a torus needs about one extra copy of each tensor.
+constexpr int kLeastTorusRounds = 3;
+
 /// Attends to the nodes' rows as they arrive: first each node's queries to the keys of the worker's
 /// own node, then all queries to each node's keys, and while the last of those are attended the
 /// outputs go home, node by node. Without `overlap` there is one step.

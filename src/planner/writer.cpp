@@ -28,6 +28,7 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
                    inputs.flags(worker));
       }
       inputs.release(step);
+      results.release_states(step);
     }
     // Inputs take the links before results do: nothing waits for a result until the end.
     while (fetched < steps && stage(fetched) < stage(step + 1) + kStagesAhead) {
@@ -37,6 +38,7 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
   }
   plan::Plan plan = std::move(builder).finish();
   plan.needs_bytes = inputs.needs_bytes();
+  plan.fabric = fabric;
   return plan;
 }
 

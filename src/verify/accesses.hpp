@@ -6,6 +6,18 @@
 
 namespace seqweave::verify {
 
+/// Negative unless the operation sends or receives messages.
+inline std::int32_t batch_of(const plan::Operation& operation) {
+  const auto* const copy = std::get_if<plan::Copy>(&operation.action);
+  return copy != nullptr ? copy->batch : -1;
+}
+
+/// Whether `rank` can learn that an operation has finished.
+inline bool can_signal(const plan::Plan& plan, std::int32_t operation, int rank) {
+  const int sender = plan.operations[operation].rank;
+  return sender == rank || plan.fabric.route(sender, rank) != Route::Message;
+}
+
 struct Access {
   plan::Address address;
   std::int64_t rows;

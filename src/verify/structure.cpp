@@ -30,22 +30,32 @@ std::int64_t capacity_bytes(const Problem& problem, const plan::Plan& plan, plan
 }
 
 /// Whether a lane can touch that memory in that way.
-bool reaches(const Problem& problem, const plan::Operation& operation, const Access& access) {
+bool reaches(const Problem& problem, const Fabric& fabric, const plan::Operation& operation,
+             const Access& access) {
   const Space space = access.address.space();
-  const bool own = access.address.rank() == operation.rank;
+  const int holder = access.address.rank();
+  const bool own = holder == operation.rank;
+  const Route route =
+      access.writes ? fabric.route(operation.rank, holder) : fabric.route(holder, operation.rank);
   if (operation.lane == Lane::Send) {
-    return access.writes ? space == (own ? Space::Staging : Space::Arena)
-                         : own && space == Space::Arena;
+    return own ? space == (access.writes ? Space::Staging : Space::Arena)
+               : access.writes && space == Space::Arena && route == Route::Direct;
   }
   if (operation.lane == Lane::Receive) {
-    return access.writes ? own && space == Space::Arena : !own && space == Space::Staging;
+    return access.writes ? own && space == Space::Arena
+                         : !own && space == Space::Staging && route == Route::Staged;
+  }
+  if (operation.lane == Lane::Network && batch_of(operation) < 0) {
+    return space == Space::Arena && (access.writes ? !own && route == Route::Put : own);
+  }
+  if (operation.lane == Lane::Network && space == Space::Wire) {
+    const int receiver = access.address.receiver();
+    return receiver < fabric.ranks && receiver != holder &&
+           fabric.route(holder, receiver) == Route::Message &&
+           operation.rank == (access.writes ? holder : receiver);
   }
   if (operation.lane == Lane::Network) {
-    if (space == Space::Wire) {
-      return access.writes ? own : access.address.receiver() == operation.rank;
-    }
-    const bool puts = std::get<plan::Copy>(operation.action).batch < 0;
-    return space == Space::Arena && own != (puts && access.writes);
+    return own && space == Space::Arena;
   }
   if (!own || !is_tensor(space)) {
     return own && space == Space::Arena;
@@ -77,6 +87,10 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
   if (plan.ranks() != problem.ranks()) {
     fail<PlanError>("the plan has {} ranks and the problem {}", plan.ranks(), problem.ranks());
   }
+  if (plan.fabric.ranks != plan.ranks() ||
+      std::ssize(plan.fabric.routes) != plan.ranks() * plan.ranks()) {
+    fail<PlanError>("the plan must have a route for each pair of its ranks");
+  }
   const auto is_operation = [&](std::int32_t index) {
     return index >= 0 && index < std::ssize(plan.operations);
   };
@@ -88,7 +102,8 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
     const plan::Operation& operation = plan.operations[index];
     if (operation.rank < 0 || operation.rank >= plan.ranks() ||
         (operation.lane != Lane::Compute &&
-         !std::holds_alternative<plan::Copy>(operation.action))) {
+         !std::holds_alternative<plan::Copy>(operation.action)) ||
+        (operation.lane != Lane::Network && batch_of(operation) >= 0)) {
       fail<PlanError>("operation {} has no queue that could run it", index);
     }
     // Lanes may share a hardware queue, which then runs them in the plan's order.
@@ -102,7 +117,8 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
       check_attend(*attend, index);
     }
     for_each_access(operation, [&](const Access& access) {
-      if (access.address.rank() >= plan.ranks() || !reaches(problem, operation, access)) {
+      if (access.address.rank() >= plan.ranks() ||
+          !reaches(problem, plan.fabric, operation, access)) {
         fail<PlanError>("operation {} of rank {} cannot {} {}", index, operation.rank,
                         access.writes ? "write" : "read", to_text(access.address));
       }

@@ -15,8 +15,13 @@ class PlanError : public Error {
 /// other. Otherwise throws a PlanError that names the operation and the fault.
 void verify(const Problem& problem, const plan::Plan& plan);
 
-/// Each operation stays in its rank's reach and in bounds, and waits only for earlier ones.
+/// Each operation stays in its rank's reach, on its routes and in bounds, and waits only for
+/// earlier ones.
 void check_structure(const Problem& problem, const plan::Plan& plan);
+
+/// Each pair's sends and receives match in order and size, batches finish even if each send blocks
+/// until its receive has started, and nothing else passes between ranks that exchange messages.
+void check_messages(const plan::Plan& plan);
 
 /// Of any two accesses to one byte, one a write, the dependencies put one first.
 void check_races(const plan::Plan& plan);

@@ -18,7 +18,7 @@ set_source_files_properties(kernel_support/reference.cpp
 add_test(NAME kernel_tests COMMAND kernel_tests --gtest_brief=1)
 
 add_executable(planning_tests
-  base_test.cpp placement_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp
+  base_test.cpp mesh_test.cpp placement_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp
   engine_support/cases.cpp)
 target_sources(planning_tests PRIVATE simulator_test.cpp)
 set_source_files_properties(simulator_test.cpp

@@ -156,6 +156,99 @@ TEST_F(BrokenDynamicPlan, AChoiceWithoutOneRanksSummaries) {
   EXPECT_PRED_FORMAT2(IsSubstring, "expected summaries of plane 2", verdict());
 }
 
+/// The same, on three nodes that exchange messages.
+class BrokenMessages : public BrokenPlan {
+ protected:
+  BrokenMessages() {
+    plan_ = proved_plan(problem_, cluster(3, 1, Route::Message), planner::Strategy::Ulysses);
+  }
+
+  /// Where a rank's first operation that sends, or that receives, is.
+  std::int32_t position(int rank, bool sends) const {
+    const auto found = std::ranges::find_if(plan_.operations, [&](const plan::Operation& one) {
+      return one.rank == rank && one.lane == Lane::Network &&
+             (std::get<plan::Copy>(one.action).runs[0].to.space() == plan::Space::Wire) == sends;
+    });
+    return static_cast<std::int32_t>(found - plan_.operations.begin());
+  }
+
+  plan::Copy& messages(int rank, bool sends) {
+    return std::get<plan::Copy>(plan_.operations.at(position(rank, sends)).action);
+  }
+};
+
+TEST_F(BrokenMessages, AReceiveThatIsTooShort) {
+  --messages(1, false).runs[0].rows;
+  EXPECT_PRED_FORMAT2(IsSubstring, "as message 0, rank 0 sends", verdict());
+}
+
+TEST_F(BrokenMessages, ASendThatNobodyReceives) {
+  messages(1, false).runs.pop_back();
+  EXPECT_PRED_FORMAT2(IsSubstring, "rank 1 receives nothing", verdict());
+}
+
+TEST_F(BrokenMessages, AReceiveThatNobodySends) {
+  messages(0, true).runs.pop_back();
+  EXPECT_PRED_FORMAT2(IsSubstring, "rank 0 sends nothing", verdict());
+}
+
+TEST_F(BrokenMessages, ReceivesOfEqualSizeInAnotherOrder) {
+  std::vector<plan::CopyRun>& runs = messages(1, false).runs;
+  ASSERT_EQ(runs[0].rows, runs[1].rows);
+  std::swap(runs[0], runs[1]);
+  EXPECT_PRED_FORMAT2(IsSubstring, "as message 0, rank 0 sends", verdict());
+}
+
+TEST_F(BrokenMessages, SendsThatBlockBeforeTheReceivesHaveStarted) {
+  for (int rank = 0; rank < 3; ++rank) {
+    ++messages(rank, false).batch;
+  }
+  EXPECT_PRED_FORMAT2(IsSubstring, "receives nothing", verdict());
+}
+
+TEST_F(BrokenMessages, AKernelInsideABatch) {
+  // On a shared queue it would wait for a send that starts only with the receive behind it.
+  plan_.operations.insert(plan_.operations.begin() + position(0, false),
+                          {0, Lane::Compute, plan::Copy{}, {position(0, true)}});
+  EXPECT_PRED_FORMAT2(IsSubstring, "batch 0",
+                      message_of<verify::PlanError>([&] { verify::check_messages(plan_); }));
+}
+
+TEST_F(BrokenMessages, BatchesOutOfOrder) {
+  for (int rank = 0; rank < 3; ++rank) {
+    messages(rank, true).batch = messages(rank, false).batch = 9;
+  }
+  EXPECT_PRED_FORMAT2(IsSubstring, "but batch 9 ended before it", verdict());
+}
+
+TEST_F(BrokenMessages, AWaitInsideABatch) {
+  plan_.operations[position(0, false)].after.push_back(position(0, true));
+  EXPECT_PRED_FORMAT2(IsSubstring, "of its own batch", verdict());
+}
+
+TEST_F(BrokenMessages, ASignalBetweenNodes) {
+  find<plan::Attend>(Lane::Compute).after.push_back(position(1, true));
+  EXPECT_PRED_FORMAT2(IsSubstring, "can only send it messages", verdict());
+}
+
+TEST_F(BrokenMessages, AReceiveIntoWhatItsBatchSends) {
+  messages(0, false).runs[0].to = messages(0, true).runs[0].from;
+  EXPECT_PRED_FORMAT2(IsSubstring, "race: operation " + std::to_string(position(0, false)),
+                      verdict());
+}
+
+TEST_F(BrokenMessages, APutWhereOnlyMessagesGo) {
+  plan_ = proved_plan(problem_, cluster(3, 1, Route::Put), planner::Strategy::Torus);
+  plan_.fabric = cluster(3, 1, Route::Message);
+  EXPECT_PRED_FORMAT2(IsSubstring, "cannot write", verdict());
+}
+
+TEST_F(BrokenMessages, APutThatNobodyWaitsFor) {
+  plan_ = proved_plan(problem_, cluster(3, 1, Route::Put), planner::Strategy::Ulysses);
+  find<plan::Attend>(Lane::Compute).after.pop_back();
+  EXPECT_PRED_FORMAT2(IsSubstring, "race", verdict());
+}
+
 TEST_F(BrokenPlan, AWaitCycle) {
   plan::Operation& receive = find<plan::Copy>(Lane::Receive);
   plan_.operations[receive.after.at(0)].after.push_back(

@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings.cpp problem_bindings.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings.cpp messenger.cpp problem_bindings.cpp)
 target_link_libraries(_core PRIVATE seqweave::seqweave)
 # The CUDA runtime inside must not meet the one that PyTorch loads.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

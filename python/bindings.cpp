@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "bindings.hpp"
+#include "messenger.hpp"
 #include "seqweave/group.hpp"
 
 namespace seqweave {
@@ -28,6 +29,15 @@ GroupOptions group_options(const std::string& transport, const std::string& kern
     }
   };
   return options;
+}
+
+Bootstrap to_bootstrap(int rank, int size, const nb::callable& all_gather) {
+  return {rank, size, [&all_gather](std::span<const std::byte> mine) {
+            const nb::gil_scoped_acquire gil;
+            const auto all = nb::cast<nb::bytes>(all_gather(nb::bytes(mine.data(), mine.size())));
+            const auto* first = static_cast<const std::byte*>(all.data());
+            return std::vector(first, first + all.size());
+          }};
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -136,26 +146,33 @@ void bind_group(nb::module_& module) {
       .def_prop_ro("ordinal", [](const Group& group) {
         return group.device().kind == DeviceKind::Cpu ? -1 : group.device().index;
       });
-  module.def("join_group", [](int rank, int size, const nb::callable& all_gather, int ordinal,
-                              const std::string& transport, const std::string& kernel,
-                              double timeout_seconds, const std::optional<Topology>& topology) {
-    const auto gather_bytes = [&](std::span<const std::byte> mine) {
-      const nb::gil_scoped_acquire gil;
-      const auto all = nb::cast<nb::bytes>(all_gather(nb::bytes(mine.data(), mine.size())));
-      const auto* first = static_cast<const std::byte*>(all.data());
-      return std::vector(first, first + all.size());
-    };
-    const nb::gil_scoped_release no_gil;
-    return Group({rank, size, gather_bytes}, to_device(ordinal),
-                 group_options(transport, kernel, timeout_seconds, topology));
-  });
+  module.def(
+      "join_group",
+      [](int rank, int size, const nb::callable& all_gather, const nb::callable& connect,
+         std::optional<std::int64_t> node, int ordinal, const std::string& transport,
+         const std::string& kernel, double timeout_seconds, const std::optional<Topology>& topology) {
+        const auto make_messenger = [&] {
+          const nb::gil_scoped_acquire gil;
+          return wrap_messenger(connect());
+        };
+        GroupOptions options = group_options(transport, kernel, timeout_seconds, topology);
+        options.node = node;
+        Bootstrap bootstrap = to_bootstrap(rank, size, all_gather);
+        bootstrap.connect = make_messenger;
+        const nb::gil_scoped_release no_gil;
+        return Group(bootstrap, to_device(ordinal), options);
+      });
+  module.def("decline_group",
+             [](int rank, int size, const nb::callable& all_gather, const std::string& reason) {
+               Group::decline(to_bootstrap(rank, size, all_gather), reason);
+             });
   module.def(
       "local_groups",
-      [](const std::vector<int>& ordinals, const std::string& transport, const std::string& kernel,
-         double timeout_seconds, const std::optional<Topology>& topology) {
+      [](const std::vector<int>& ordinals, const std::vector<std::int64_t>& nodes,
+         const std::string& transport, const std::string& kernel, double timeout_seconds, const std::optional<Topology>& topology) {
         std::vector<Device> devices(ordinals.size());
         std::ranges::transform(ordinals, devices.begin(), to_device);
-        return Group::local(devices, group_options(transport, kernel, timeout_seconds, topology));
+        return Group::local(devices, group_options(transport, kernel, timeout_seconds, topology), nodes);
       },
       WithoutGil());
 }

@@ -16,15 +16,19 @@ namespace seqweave {
 class Rank;
 
 struct GroupOptions {
-  std::string transport = "auto";  ///< Or "shm", "ipc", "staged".
-  std::string kernel = "auto";     ///< Or "sm90", "sm80", "cpu".
-  double timeout_seconds = 60;     ///< The longest that a rank waits for another.
+  /// Or "shm", "ipc" or "staged" within a node; "nccl" or "nvshmem" between nodes, and between all
+  /// ranks of a group that has one node; or one of each, as in "staged+nccl".
+  std::string transport = "auto";
+  std::string kernel = "auto";  ///< Or "sm90", "sm80", "cpu".
+  double timeout_seconds = 60;  ///< The longest that a rank waits for another.
   /// Called now and then during a long wait. What it throws ends the call.
   std::function<void()> on_wait;
   /// What "auto" times its candidates on, the same on every rank. By default the ranks detect it.
   std::optional<Topology> topology;
   /// Called on rank 0 after a call that made a plan, if fewer ranks would be faster.
   std::function<void(const std::string&)> on_warning;
+  /// By default a node is a host. With this on every rank, those with equal labels form one.
+  std::optional<std::int64_t> node;
 };
 
 struct GroupAttentionOptions : AttentionOptions {
@@ -54,17 +58,22 @@ struct Stats {
   std::int64_t flops = 0;            ///< Over the query-key pairs that a static mask keeps.
 };
 
-/// One rank of a group on one host. A collective method must be called by every rank, in the same
+/// One rank of a group. A collective method must be called by every rank, in the same
 /// order. When a call throws on one rank, the others throw too, and the group refuses more calls.
 class Group {
  public:
   /// Collective.
   Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options = {});
 
+  /// In place of the constructor, on a rank that cannot join. The others then throw with `reason`.
+  static void decline(const Bootstrap& bootstrap, const std::string& reason);
+
   /// One rank for each device, each to be called from its own thread. A GPU that is named several
-  /// times has its multiprocessors divided between those ranks.
+  /// times has its multiprocessors divided between those ranks. `nodes`, a label for each rank,
+  /// gives them the plans of several nodes; their bytes still go through memory.
   static std::vector<Group> local(const std::vector<Device>& devices,
-                                  const GroupOptions& options = {});
+                                  const GroupOptions& options = {},
+                                  const std::vector<std::int64_t>& nodes = {});
 
   Group(Group&&) noexcept;
   Group& operator=(Group&&) noexcept;

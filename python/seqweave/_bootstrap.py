@@ -1,12 +1,12 @@
 """Lets the ranks of a torch.distributed group meet."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as dist
 
-from seqweave import _arguments
+from seqweave import _arguments, _core
 from seqweave._errors import ArgumentError
 
 
@@ -33,3 +33,14 @@ def byte_gatherer(process_group: dist.ProcessGroup, ordinal: int) -> Callable[[b
         return b"".join(parts)
 
     return all_gather
+
+
+@contextlib.contextmanager
+def refusing_together(process_group: dist.ProcessGroup) -> Iterator[None]:
+    """If the body raises, so do the other ranks, who are waiting for this one to join."""
+    try:
+        yield
+    except Exception as error:
+        gather = byte_gatherer(process_group, -1)
+        _core.decline_group(process_group.rank(), process_group.size(), gather, str(error))
+        raise

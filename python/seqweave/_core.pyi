@@ -148,6 +148,8 @@ def join_group(
     rank: int,
     size: int,
     all_gather: Callable[[bytes], bytes],
+    connect: Callable[[], object],
+    node: int | None,
     ordinal: int,
     transport: str,
     kernel: str,
@@ -155,8 +157,12 @@ def join_group(
     topology: Topology | None,
     /,
 ) -> Group: ...
+def decline_group(
+    rank: int, size: int, all_gather: Callable[[bytes], bytes], reason: str, /
+) -> None: ...
 def local_groups(
     ordinals: Sequence[int],
+    nodes: Sequence[int],
     transport: str,
     kernel: str,
     timeout: float,

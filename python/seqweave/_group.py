@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ import torch
 from seqweave import _arguments, _bootstrap, _call, _core, _gather
 from seqweave._dynamic import Predictor, Rows, predicted_rows
 from seqweave._errors import Error
+from seqweave._gloo import GlooMessenger
 from seqweave._placement import Placement
 from seqweave._topology import Topology, core_topology
 
@@ -46,7 +48,7 @@ def _settings(
 
 
 class Group:
-    """One rank of a group on one host.
+    """One rank of a group, on one node or several.
 
     Every rank makes the same calls in the same order. When a call raises on one rank, the others
     raise too, and the group takes no more calls.
@@ -55,10 +57,12 @@ class Group:
         process_group: any torch.distributed group, on any backend; the world by default. It is
             used only while the group is being made.
         device: by default the current CUDA device, or the CPU where there is none.
-        transport: "auto", "shm" (CPU), "ipc" (peer copies) or "staged" (through host memory).
+        transport: "auto"; within a node "shm" (CPU), "ipc" (peer copies) or "staged" (through host
+            memory); between nodes "nccl" or "nvshmem"; or one of each, as in "staged+nccl".
         timeout: the seconds that a rank waits for another.
         kernel: "auto", "sm90", "sm80" or "cpu".
         topology: what the strategy "auto" times its candidates on; detected by default.
+        node: by default a node is a host. Given on every rank, equal labels form one node.
     """
 
     def __init__(
@@ -70,18 +74,26 @@ class Group:
         timeout: float = 60.0,
         kernel: str = "auto",
         topology: Topology | None = None,
+        node: int | None = None,
     ) -> None:
         members = _bootstrap.resolve(process_group)
         if device is None:
             device = "cuda" if torch.cuda.is_available() else "cpu"
-        ordinal = _arguments.device_ordinal("device", device)
+        with _bootstrap.refusing_together(members):
+            ordinal = _arguments.device_ordinal("device", device)
+            label = None if node is None else _arguments.integer("node", node)
+            settings = _settings(transport, kernel, timeout, topology)
         self._core = _core.join_group(
             members.rank(),
             members.size(),
             _bootstrap.byte_gatherer(members, ordinal),
+            lambda: GlooMessenger(members, timeout),
+            label,
             ordinal,
-            *_settings(transport, kernel, timeout, topology),
+            *settings,
         )
+        # Peers on other nodes take a process that ends without closing for one that has died.
+        weakref.finalize(self, self._core.close)
 
     @classmethod
     def local(
@@ -92,17 +104,24 @@ class Group:
         timeout: float = 60.0,
         kernel: str = "auto",
         topology: Topology | None = None,
+        nodes: Sequence[int] | None = None,
     ) -> list["Group"]:
         """One rank for each device, each to be called from its own thread of this process.
 
         A GPU that is named several times has its multiprocessors divided between those ranks.
+        `nodes`, a label for each rank, gives them the plans of several nodes; their bytes still go
+        through memory.
         """
         listed = _arguments.entries("devices", devices, "a list with a device for each rank")
         ordinals = [
             _arguments.device_ordinal(f"devices[{rank}]", one) for rank, one in enumerate(listed)
         ]
+        labels = (
+            [] if nodes is None else _arguments.entries("nodes", nodes, "a label for each rank")
+        )
+        labels = [_arguments.integer(f"nodes[{rank}]", one) for rank, one in enumerate(labels)]
         groups = []
-        for core in _core.local_groups(ordinals, *_settings(transport, kernel, timeout, topology)):
+        for core in _core.local_groups(ordinals, labels, *_settings(transport, kernel, timeout, topology)):
             group = cls.__new__(cls)
             group._core = core
             groups.append(group)

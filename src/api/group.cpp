@@ -7,20 +7,28 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "base/threads.hpp"
+#include "runtime/introductions.hpp"
 
 namespace seqweave {
 
-Group::Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options) {
-  // CPU ranks are all on this host and share its cores; a process has its GPU to itself.
-  const bool on_cpu = device.kind == DeviceKind::Cpu;
-  const device::Share share =
-      on_cpu ? device::Share{bootstrap.rank, bootstrap.size} : device::Share{};
-  rank_ = std::make_unique<Rank>(bootstrap, device, share, options);
+Group::Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options)
+    : rank_(std::make_unique<Rank>(bootstrap, device, std::nullopt, options)) {}
+
+void Group::decline(const Bootstrap& bootstrap, const std::string& reason) {
+  runtime::share_of_cores(bootstrap);
+  runtime::decline(bootstrap, reason);
 }
 
-std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupOptions& options) {
+std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupOptions& options,
+                                const std::vector<std::int64_t>& nodes) {
   if (devices.empty() || devices.size() > kMaxRanks) {
     fail("devices has {} entries; expected 1 to {}", devices.size(), kMaxRanks);
+  }
+  if (options.node) {
+    fail("node is {}; expected a label for each rank in nodes instead", *options.node);
+  }
+  if (!nodes.empty() && nodes.size() != devices.size()) {
+    fail("nodes has {} entries; expected one for each of {} devices", nodes.size(), devices.size());
   }
   const int size = static_cast<int>(devices.size());
   std::barrier meeting(size);
@@ -40,8 +48,10 @@ std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupO
     const device::Share share = {
         static_cast<int>(std::count(devices.begin(), devices.begin() + rank, devices[rank])),
         static_cast<int>(std::ranges::count(devices, devices[rank]))};
+    GroupOptions own = options;
+    own.node = nodes.empty() ? std::nullopt : std::optional(nodes[rank]);
     ranks[rank] =
-        std::make_unique<Rank>(Bootstrap{rank, size, all_gather}, devices[rank], share, options);
+        std::make_unique<Rank>(Bootstrap{rank, size, all_gather}, devices[rank], share, own);
   });
   std::vector<Group> groups;
   groups.reserve(size);

@@ -2,20 +2,15 @@
 
 #include <fmt/ranges.h>
 
-#include <cstdlib>
-
 #include "api/agreement.hpp"
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "base/log.hpp"
+#include "runtime/introductions.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave {
 namespace {
-
-bool verifies_plans() {
-  const char* const setting = std::getenv("SEQWEAVE_VERIFY");
-  return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
-}
 
 void check_bootstrap(const Bootstrap& bootstrap) {
   if (bootstrap.size < 1 || bootstrap.size > kMaxRanks) {
@@ -31,31 +26,35 @@ void check_bootstrap(const Bootstrap& bootstrap) {
 
 }  // namespace
 
-Rank::Rank(const Bootstrap& bootstrap, Device device, device::Share share,
+Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Share> share,
            const GroupOptions& options)
     : rank_(bootstrap.rank), size_(bootstrap.size), device_(device) {
   check_bootstrap(bootstrap);
-  transport::Kind kind{};
+  if (!share) {
+    const device::Share cores = runtime::share_of_cores(bootstrap);
+    share = device.kind == DeviceKind::Cpu ? cores : device::Share{};
+  }
+  transport::Choice choice;
   runtime::Kernels kernels;
   device::Guard active;
   try {
-    kind = transport::parse_kind(options.transport);
+    choice = transport::parse_choice(options.transport);
     if (!(options.timeout_seconds > 0)) {
       fail("timeout is {}; expected a positive number of seconds", options.timeout_seconds);
     }
-    context_ = device::open_context(device, share);
+    context_ = device::open_context(device, *share);
     active = context_->activate();
     kernels = runtime::Kernels::load(options.kernel, *context_);
   } catch (const std::exception& error) {
     runtime::decline(bootstrap, error.what());
     throw;
   }
-  membership_.emplace(
-      runtime::join(bootstrap, *context_, kind,
-                    {std::chrono::duration<double>(options.timeout_seconds), options.on_wait}));
+  membership_ =
+      runtime::join(bootstrap, *context_, choice, options.node,
+                    {std::chrono::duration<double>(options.timeout_seconds), options.on_wait});
   strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
                       options);
-  executor_.emplace(*context_, *membership_, std::move(kernels), share.count > 1);
+  executor_.emplace(*context_, *membership_, std::move(kernels), share->count > 1);
 }
 
 Rank::~Rank() { close(); }
@@ -104,7 +103,7 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
           : strategist_->plan(
                 problem, options.mask, fabric,
                 {strategy, options.overlap, options.ulysses_degree, options.ring_degree});
-  if (verifies_plans() && rank_ == 0) {
+  if (switched_on("SEQWEAVE_VERIFY") && rank_ == 0) {
     verify::verify(problem, planned.plan);
   }
   return cache_.insert({std::move(agreement.plan_key), planned.strategy,

@@ -15,8 +15,9 @@ namespace seqweave {
 /// What stands behind a Group: it checks a call, agrees on it, plans it and has it run.
 class Rank {
  public:
-  /// Collective.
-  Rank(const Bootstrap& bootstrap, Device device, device::Share share, const GroupOptions& options);
+  /// Collective. Without a share, a rank has its GPU to itself, and CPU ranks divide their cores.
+  Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Share> share,
+       const GroupOptions& options);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
   ~Rank();
@@ -56,7 +57,7 @@ class Rank {
   Device device_;
   std::mutex mutex_;
   std::unique_ptr<device::Context> context_;  ///< Null once closed.
-  std::optional<runtime::Membership> membership_;
+  std::unique_ptr<runtime::Membership> membership_;
   std::optional<Strategist> strategist_;
   PlanCache cache_;
   std::optional<runtime::Executor> executor_;

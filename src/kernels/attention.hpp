@@ -96,7 +96,7 @@ class AttentionKernel {
  public:
   virtual ~AttentionKernel() = default;
   virtual std::string name() const = 0;
-  /// `processors` is that of the queues on which the launch will run.
+  /// On a GPU, the launch occupies at most `processors` of its queue's.
   virtual std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work,
                                                    int processors) const = 0;
 };

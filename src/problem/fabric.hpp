@@ -14,6 +14,8 @@ enum class Route : std::uint8_t {
   Message,  ///< Over a network, by a send and a matching receive.
 };
 
+constexpr bool is_network(Route route) { return route == Route::Put || route == Route::Message; }
+
 /// What the planner knows of the machine. The same on every rank.
 struct Fabric {
   int ranks = 1;
@@ -37,6 +39,16 @@ struct Fabric {
   }
 
   Route route(int sender, int receiver) const { return routes[sender * ranks + receiver]; }
+
+  /// Whether any two different ranks have that route.
+  bool has(Route wanted) const {
+    for (int index = 0; index < ranks * ranks; ++index) {
+      if (routes[index] == wanted && index / ranks != index % ranks) {
+        return true;
+      }
+    }
+    return false;
+  }
 };
 
 }  // namespace seqweave

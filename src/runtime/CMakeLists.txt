@@ -1,4 +1,5 @@
 seqweave_layer(runtime
-  SOURCES board.cpp executor.cpp membership.cpp prediction_work.cpp program.cpp transfers.cpp
-          watchdog.cpp workspace.cpp
+  SOURCES board.cpp courier.cpp executor.cpp introductions.cpp membership.cpp network_lane.cpp
+          ordering.cpp peer_check.cpp prediction_work.cpp program.cpp transfers.cpp watchdog.cpp
+          workspace.cpp
   USES seqweave_plan seqweave_kernels seqweave_transport)

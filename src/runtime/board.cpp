@@ -1,10 +1,12 @@
 #include "runtime/board.hpp"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <fstream>
 #include <thread>
 
@@ -43,6 +45,7 @@ struct Board::Seat {
   std::array<Word, kCounters> enqueued;
   Word posted;
   Word closed;
+  Word gone;  ///< Of a far rank: its connection has ended.
   /// A rank is at most one exchange ahead of the slowest reader, so two boxes are enough.
   std::array<std::array<std::byte, kMailBytes>, 2> mail;
   std::array<std::size_t, 2> mail_bytes;
@@ -64,49 +67,62 @@ Board::Seat& Board::seat(int rank) const {
   return reinterpret_cast<Seat*>(memory_.get() + sizeof(Header))[rank];
 }
 
+void Board::post(int rank, std::span<const std::byte> mail) {
+  Seat& sender = seat(rank);
+  const std::uint64_t number = load(sender.posted.value) + 1;
+  std::ranges::copy(mail, sender.mail[number % 2].begin());
+  sender.mail_bytes[number % 2] = mail.size();
+  store(sender.posted.value, number);
+}
+
 void Board::exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                      std::string_view purpose) {
-  const std::size_t box = ++exchanges_ % 2;
-  std::ranges::copy(mine, seat(rank_).mail[box].begin());
-  seat(rank_).mail_bytes[box] = mine.size();
-  store(seat(rank_).posted.value, exchanges_);
-  for (int rank = 0; rank < size(); ++rank) {
-    await(rank, seat(rank).posted.value, exchanges_, purpose);
-    if (seat(rank).mail_bytes[box] != mine.size()) {
-      fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call",
-                       rank_, rank, purpose);
+  post(rank_, mine);
+  forward(Notice::Kind::Mail, mine);
+  const std::uint64_t number = load(seat(rank_).posted.value);
+  // Near ranks come first: one that has stopped also holds up the far mail that it relays.
+  for (const bool near : {true, false}) {
+    for (int rank = 0; rank < size(); ++rank) {
+      if (is_near(rank) != near) {
+        continue;
+      }
+      await(rank, seat(rank).posted.value, number, purpose);
+      if (seat(rank).mail_bytes[number % 2] != mine.size()) {
+        fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call",
+                         rank_, rank, purpose);
+      }
+      std::copy_n(seat(rank).mail[number % 2].begin(), mine.size(),
+                  all.subspan(rank * mine.size()).begin());
     }
-    std::copy_n(seat(rank).mail[box].begin(), mine.size(), all.subspan(rank * mine.size()).begin());
   }
 }
 
-void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
-                  std::string_view purpose) const {
-  if (load(word) >= value) {
-    return;
-  }
+template <class Finished>
+void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_close,
+                 std::string_view purpose) const {
   const Clock::time_point start = Clock::now();
   Clock::time_point next_check = start + 50ms;
   while (true) {
     const Clock::time_point now = Clock::now();
     const bool slow_checks = now >= next_check;
-    // Read before the word: a rank may well do its part and then fail or leave.
+    // Read these first: a rank may well do its part and then fail or leave.
+    const auto left = std::ranges::find_if(ranks, [&](int rank) {
+      return has_closed(rank) ? !may_close : slow_checks && has_died(rank);
+    });
     const bool failed = load(header().failure_written.value) != 0;
-    const bool closed = has_closed(rank);
-    const bool died = slow_checks && has_died(rank);
-    if (load(word) >= value) {
+    if (finished()) {
       return;
     }
     if (failed) {
       throw_if_failed();
     }
-    if (closed || died) {
-      fail<GroupError>("rank {} {} while rank {} was waiting for it to {}", rank,
-                       closed ? "closed the group" : "died", rank_, purpose);
+    if (left != ranks.end()) {
+      fail<GroupError>("rank {} {} while rank {} was waiting for it to {}", *left,
+                       has_closed(*left) ? "closed the group" : "died", rank_, purpose);
     }
     if (now - start > patience_.timeout) {
       fail<GroupError>("rank {} timed out after {:g} s waiting for rank {} to {}", rank_,
-                       patience_.timeout.count(), rank, purpose);
+                       patience_.timeout.count(), fmt::join(ranks, " or "), purpose);
     }
     if (slow_checks) {
       next_check = now + 50ms;
@@ -121,6 +137,18 @@ void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
       std::this_thread::sleep_for(50us);
     }
   }
+}
+
+void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
+                  std::string_view purpose) const {
+  if (load(word) < value) {
+    poll([&] { return load(word) >= value; }, std::span(&rank, 1), false, purpose);
+  }
+}
+
+void Board::await_task(const std::function<bool()>& finished, std::span<const int> ranks,
+                       std::string_view purpose) const {
+  poll(finished, ranks, true, purpose);
 }
 
 std::uint64_t* Board::flag(int rank, int counter) const {
@@ -153,11 +181,19 @@ Carried& Board::carried(int carrier, int peer) const {
   return reinterpret_cast<Carried*>(&seat(0) + size())[carrier * size() + peer];
 }
 
-void Board::report_failure(std::string_view message) noexcept {
+bool Board::write_failure(std::string_view message) {
   Header& shared = header();
-  if (std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0) {
+  const bool first = std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0;
+  if (first) {
     std::ranges::copy(message.substr(0, shared.failure.size() - 1), shared.failure.begin());
     store(shared.failure_written.value, 1);
+  }
+  return first;
+}
+
+void Board::report_failure(std::string_view message) noexcept {
+  if (write_failure(message)) {
+    forward(Notice::Kind::Failure, std::as_bytes(std::span(message)));
   }
 }
 
@@ -167,9 +203,13 @@ void Board::throw_if_failed() const {
   }
 }
 
+void Board::mark_released() noexcept {
+  store(header().released.value, 1);
+  forward(Notice::Kind::Released);
+}
+
 void Board::release_waits() {
   constexpr std::uint64_t kBeyondAnyCall = std::uint64_t{1} << 62U;
-  store(header().released.value, 1);
   for (int rank = 0; rank < size(); ++rank) {
     for (int counter = 0; counter < kCounters && rank != rank_; ++counter) {
       store(*flag(rank, counter), kBeyondAnyCall);
@@ -179,11 +219,18 @@ void Board::release_waits() {
 
 const std::uint64_t* Board::released() const { return &header().released.value; }
 
-void Board::mark_closed() { store(seat(rank_).closed.value, 1); }
+void Board::mark_closed() {
+  store(seat(rank_).closed.value, 1);
+  forward_progress();
+  forward(Notice::Kind::Closed);
+}
 
 bool Board::has_closed(int rank) const { return load(seat(rank).closed.value) != 0; }
 
 bool Board::has_died(int rank) const {
+  if (!is_near(rank)) {
+    return load(seat(rank).gone.value) != 0 && !has_closed(rank);
+  }
   if (processes_[rank] == getpid()) {
     return false;
   }
@@ -194,5 +241,49 @@ bool Board::has_died(int rank) const {
   const std::size_t name_end = status.rfind(") ");
   return name_end == std::string::npos || status[name_end + 2] == 'Z';
 }
+
+void Board::forward(Notice::Kind kind, std::span<const std::byte> payload) const {
+  if (courier_) {
+    Notice notice{kind, 0, {}};
+    notice.bytes = std::min(payload.size(), notice.payload.size());
+    std::copy_n(payload.begin(), notice.bytes, notice.payload.begin());
+    courier_(notice);
+  }
+}
+
+void Board::forward_progress() const {
+  std::array<std::uint64_t, kCounters> values{};
+  for (int counter = 0; counter < kCounters; ++counter) {
+    values[counter] = reached(rank_, counter);
+  }
+  forward(Notice::Kind::Progress, std::as_bytes(std::span(values)));
+}
+
+void Board::deliver(int rank, const Notice& notice) {
+  const auto payload = std::span(notice.payload).first(notice.bytes);
+  switch (notice.kind) {
+    case Notice::Kind::Mail:
+      post(rank, payload.first(std::min(payload.size(), kMailBytes)));
+      break;
+    case Notice::Kind::Progress:
+      for (int counter = 0; counter < kCounters; ++counter) {
+        std::uint64_t value = 0;
+        std::memcpy(&value, &notice.payload[counter * sizeof(value)], sizeof(value));
+        store(*flag(rank, counter), value);
+      }
+      break;
+    case Notice::Kind::Failure:
+      write_failure({reinterpret_cast<const char*>(payload.data()), payload.size()});
+      break;
+    case Notice::Kind::Released:
+      store(header().released.value, 1);
+      break;
+    case Notice::Kind::Closed:
+      store(seat(rank).closed.value, 1);
+      break;
+  }
+}
+
+void Board::mark_gone(int rank) { store(seat(rank).gone.value, 1); }
 
 }  // namespace seqweave::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -36,26 +37,39 @@ struct Patience {
   std::function<void()> on_wait;
 };
 
-/// The host memory that the ranks of a group share: their counters, a mailbox each, and the first
-/// failure. Every wait on it throws a GroupError on a time-out, a failure or a rank's leaving.
+/// Something that a rank has written on its board, for the boards of the other nodes. Plain data.
+struct Notice {
+  enum class Kind : std::uint32_t { Mail, Progress, Failure, Released, Closed };
+
+  Kind kind;
+  std::uint32_t bytes;  ///< Of the payload.
+  std::array<std::byte, 1024> payload;
+};
+
+/// The host memory that the ranks of a node share: every rank's counters and mailbox, and the
+/// group's first failure. The seats of other nodes' ranks are copies, which a courier keeps.
+/// Every wait on it throws a GroupError on a time-out, a failure or a rank's leaving.
 class Board {
  public:
+  static constexpr int kFar = 0;
+
   static std::size_t bytes(int ranks);
 
-  /// `memory` is zeroed, pinned and the same for all ranks. `processes` has each rank's PID.
+  /// `memory` is zeroed and pinned. `processes` has the PID of each rank that shares it, and `kFar`
+  /// for the others.
   Board(device::Memory memory, int rank, std::vector<int> processes, Patience patience);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(processes_.size()); }
+  bool is_near(int rank) const { return processes_[rank] != kFar; }
   std::chrono::duration<double> timeout() const { return patience_.timeout; }
 
   /// Collective, and on the host only. `purpose` completes "waiting for rank 1 to ...".
-  template <class Message>
-  std::vector<Message> all_gather(const Message& message, std::string_view purpose) {
-    static_assert(std::is_trivially_copyable_v<Message> && sizeof(Message) <= kMailBytes);
-    std::vector<Message> all(size());
-    exchange(std::as_bytes(std::span(&message, 1)), std::as_writable_bytes(std::span(all)),
-             purpose);
+  template <class Mail>
+  std::vector<Mail> all_gather(const Mail& mail, std::string_view purpose) {
+    static_assert(std::is_trivially_copyable_v<Mail> && sizeof(Mail) <= kMailBytes);
+    std::vector<Mail> all(size());
+    exchange(std::as_bytes(std::span(&mail, 1)), std::as_writable_bytes(std::span(all)), purpose);
     return all;
   }
 
@@ -71,6 +85,9 @@ class Board {
   void await_enqueued(const Signal& signal) const;
   /// Makes the host wait for a device. `purpose` is as for `all_gather`.
   void await_reached(const Signal& signal, std::string_view purpose) const;
+  /// Polls for the end of something that needs `ranks`.
+  void await_task(const std::function<bool()>& finished, std::span<const int> ranks,
+                  std::string_view purpose) const;
 
   /// Written by `carrier` alone, while it enqueues a call.
   Carried& carried(int carrier, int peer) const;
@@ -79,14 +96,24 @@ class Board {
   void report_failure(std::string_view message) noexcept;
   void throw_if_failed() const;
 
-  /// Lets every wait for another rank pass. Results from then on are not answers.
-  void release_waits();
-  /// Not zero once any rank has released its waits.
+  /// Declares that results from now on are not answers. The watchdogs then release all waits.
+  void mark_released() noexcept;
+  /// Not zero once any rank has declared that.
   const std::uint64_t* released() const;
+  /// Lets every wait for another rank's counters pass.
+  void release_waits();
 
   void mark_closed();
   bool has_closed(int rank) const;
   bool has_died(int rank) const;
+
+  /// Sets who takes this rank's notices to the other nodes. It is called from any thread.
+  void forward_to(std::function<void(const Notice&)> courier) { courier_ = std::move(courier); }
+  /// Tells the other nodes how far this rank's queues have come.
+  void forward_progress() const;
+  /// For the one thread of the node that hears from that far rank.
+  void deliver(int rank, const Notice& notice);
+  void mark_gone(int rank);
 
  private:
   static constexpr std::size_t kMailBytes = 256;
@@ -95,15 +122,23 @@ class Board {
 
   Header& header() const;
   Seat& seat(int rank) const;
+  void forward(Notice::Kind kind, std::span<const std::byte> payload = {}) const;
+  void post(int rank, std::span<const std::byte> mail);
+  /// False if the group had failed already.
+  bool write_failure(std::string_view message);
   void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                 std::string_view purpose);
   void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose) const;
+  /// Unless `may_close`, one of `ranks` that closes the group first has failed to do its part.
+  template <class Finished>
+  void poll(const Finished& finished, std::span<const int> ranks, bool may_close,
+            std::string_view purpose) const;
 
   device::Memory memory_;
   int rank_;
   std::vector<int> processes_;
   Patience patience_;
-  std::uint64_t exchanges_ = 0;
+  std::function<void(const Notice&)> courier_;
 };
 
 }  // namespace seqweave::runtime

@@ -11,6 +11,7 @@ using plan::Space;
 constexpr int kCompute = static_cast<int>(Lane::Compute);
 constexpr int kSend = static_cast<int>(Lane::Send);
 constexpr int kReceive = static_cast<int>(Lane::Receive);
+constexpr int kNetwork = static_cast<int>(Lane::Network);
 
 kernels::AttentionTensors bind_attention(const Program& program, const Call& call,
                                          const Workspace& workspace) {
@@ -52,6 +53,7 @@ kernels::RowMemory bind_rows(const Program& program, const Call& call, const Wor
 Executor::Executor(device::Context& context, Membership& membership, Kernels kernels,
                    bool own_compute_queue)
     : context_(context),
+      membership_(membership),
       board_(membership.board),
       kernels_(std::move(kernels)),
       workspace_(context, membership),
@@ -65,11 +67,16 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
     queues_[kSend] = context.make_queue();
     queues_[kReceive] = context.make_queue();
     if (context.properties().device.kind == DeviceKind::Cuda) {
-      watchdog_.emplace(board_);
+      watchdog_.emplace(board_, membership.network());
     }
   }
+  if (membership.network() != nullptr) {
+    network_.emplace(context, membership, workspace_);
+  }
   for (int rank = 0; rank < board_.size(); ++rank) {
-    previous_call_.push_back({rank, kCallCounter, 0});
+    if (board_.is_near(rank)) {
+      previous_call_.push_back({rank, kCallCounter, 0});
+    }
   }
 }
 
@@ -88,12 +95,14 @@ void Executor::begin(device::Queue& caller) {
 }
 
 int Executor::processors(const device::Queue& caller) const {
-  return (queues_[kCompute] ? *queues_[kCompute] : caller).processors();
+  const int reserved = network_ ? membership_.network()->processors() : 0;
+  return std::max(1, (queues_[kCompute] ? *queues_[kCompute] : caller).processors() - reserved);
 }
 
 Program Executor::compile(const Problem& problem, const plan::Plan& plan,
                           const device::Queue& caller) {
-  return runtime::compile(problem, plan, board_.rank(), context_, kernels_, processors(caller));
+  return runtime::compile(problem, plan, membership_.fabric, board_.rank(), context_, kernels_,
+                          processors(caller));
 }
 
 void Executor::run(Program& program, const Call& call, device::Queue& caller) {
@@ -125,24 +134,32 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
     }
   };
   try {
-    open_call(compute);
+    open_call(program, compute);
     share_needs(program, call, compute);
     enqueue(program, call, compute);
   } catch (...) {
+    if (network_) {
+      // Far ranks have enqueued waits for what this one will now never do.
+      board_.mark_released();
+    }
     close_call();
     throw;
   }
   close_call();
 }
 
-void Executor::open_call(device::Queue& compute) {
+void Executor::open_call(const Program& program, device::Queue& compute) {
   if (board_.size() == 1) {
     return;
   }
   signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
   // Sending overwrites what peers may still be using: their arenas and this rank's staging memory.
   wait(*queues_[kSend], previous_call_, calls_ - 1);
-  wait(*queues_[kReceive], std::span(previous_call_).subspan(board_.rank(), 1), calls_ - 1);
+  const Signal own = {board_.rank(), kCallCounter, 0};
+  wait(*queues_[kReceive], std::span(&own, 1), calls_ - 1);
+  if (network_) {
+    network_->begin_call(program, calls_);
+  }
 }
 
 void Executor::share_needs(const Program& program, const Call& call, device::Queue& compute) {
@@ -158,8 +175,8 @@ void Executor::share_needs(const Program& program, const Call& call, device::Que
   kernels_.prediction->find_needs(call[Space::MaskRows], reinterpret_cast<std::uint8_t*>(needs),
                                   compute);
   signal(compute, kCompute, written);
-  for (int rank = 0; rank < board_.size(); ++rank) {
-    board_.await_reached({rank, kCompute, written}, "find which keys it needs");
+  for (const Signal& near : previous_call_) {
+    board_.await_reached({near.rank, kCompute, written}, "find which keys it needs");
   }
 }
 
@@ -170,10 +187,12 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
   transfers_.begin_call(program);
   for (const Instruction& instruction : program.instructions) {
     const int lane = static_cast<int>(instruction.lane);
-    device::Queue& queue = lane == kCompute ? compute : *queues_[lane];
-    wait(queue, instruction.waits, base);
-    if (const auto* transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
-      transfers_.enqueue(*transfers, queue);
+    device::Queue& queue = lane == kCompute ? compute : transfer_queue(lane);
+    wait(queue, instruction.waits);
+    if (const auto* exchange = std::get_if<Exchange>(&instruction.work)) {
+      network_->exchange(*exchange);
+    } else if (const auto* transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
+      lane == kNetwork ? network_->put(*transfers) : transfers_.enqueue(*transfers, queue);
     } else if (const auto* rows =
                    std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
       (*rows)->run(row_memory, queue);
@@ -184,8 +203,22 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
     if (instruction.sequence != 0) {
       signal(queue, lane, base + instruction.sequence);
     }
+    if (network_) {
+      network_->announce(instruction);
+    }
   }
-  wait(compute, program.ends, base);
+  wait(compute, program.ends);
+}
+
+device::Queue& Executor::transfer_queue(int lane) {
+  return lane == kNetwork ? network_->queue() : *queues_[lane];
+}
+
+void Executor::wait(device::Queue& queue, const Waits& waits) {
+  wait(queue, waits.near, calls_ * kSignalsPerCall);
+  if (network_) {
+    network_->wait(queue, waits.far);
+  }
 }
 
 void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base) {
@@ -204,10 +237,10 @@ void Executor::signal(device::Queue& queue, int counter, std::uint64_t value) {
 }
 
 std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
-  std::pair<std::int64_t, std::int64_t> moved;
+  auto moved = network_ ? network_->bytes_moved() : std::pair<std::int64_t, std::int64_t>();
   const int self = board_.rank();
   for (int peer = 0; peer < board_.size(); ++peer) {
-    if (peer != self) {
+    if (peer != self && board_.is_near(peer)) {
       board_.await_enqueued({peer, kCallCounter, calls_});
       moved.first +=
           board_.carried(self, peer).pushed_bytes + board_.carried(peer, self).pulled_bytes;
@@ -229,6 +262,9 @@ void Executor::drain() {
     watchdog_->set_draining(true);
     queues_[kSend]->synchronize();
     queues_[kReceive]->synchronize();
+    if (network_) {
+      network_->synchronize();
+    }
     watchdog_->set_draining(false);
   }
 }

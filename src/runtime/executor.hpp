@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/network_lane.hpp"
 #include "runtime/program.hpp"
 #include "runtime/transfers.hpp"
 #include "runtime/watchdog.hpp"
@@ -22,11 +23,12 @@ struct Call {
   const Tensor& operator[](plan::Space space) const { return tensors[tensor_index(space)]; }
 };
 
-/// Runs one rank's programs on its three queues.
+/// Runs one rank's programs, on a queue for each lane.
 ///
-/// A queue is told to wait for a signal only once the signalling rank has enqueued it. So the
-/// order of submission, over all ranks, is one in which the work can finish, however streams are
-/// mapped onto hardware queues, and a rank that never arrives leaves no stream waiting.
+/// Within a node, a queue is told to wait for a signal only once the signalling rank has enqueued
+/// it. So the order of submission, over all ranks, is one in which the work can finish, however
+/// streams are mapped onto hardware queues, and a rank that never arrives leaves no stream waiting.
+/// Waits across a network are enqueued in the plan's order once all ranks have agreed on the call.
 class Executor {
  public:
   /// With `own_compute_queue`, kernels run on a queue of the context rather than on the caller's.
@@ -61,24 +63,28 @@ class Executor {
   std::string kernel_name() const { return kernels_.attention->name(); }
 
  private:
-  void open_call(device::Queue& compute);
+  device::Queue& transfer_queue(int lane);
+  void open_call(const Program& program, device::Queue& compute);
   void share_needs(const Program& program, const Call& call, device::Queue& compute);
   void enqueue(const Program& program, const Call& call, device::Queue& compute);
+  void wait(device::Queue& queue, const Waits& waits);
   void wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base);
   void signal(device::Queue& queue, int counter, std::uint64_t value);
 
   device::Context& context_;
+  Membership& membership_;
   Board& board_;
   Kernels kernels_;
   Workspace workspace_;
   Transfers transfers_;
-  std::array<std::unique_ptr<device::Queue>, plan::kLanes> queues_;
+  std::array<std::unique_ptr<device::Queue>, plan::kLanes - 1> queues_;
+  std::optional<NetworkLane> network_;
   std::unique_ptr<device::Event> inputs_ready_;
   std::shared_ptr<device::Event> last_run_;
   std::optional<Watchdog> watchdog_;
   std::uint64_t calls_ = 0;
   // Kept between calls so that a repeated call allocates nothing.
-  std::vector<Signal> previous_call_;
+  std::vector<Signal> previous_call_;  ///< Of the near ranks.
   std::vector<device::FlagValue> flags_;
 };
 

@@ -1,193 +1,196 @@
 #include "runtime/membership.hpp"
 
-#include <unistd.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
-#include <fstream>
+#include <bitset>
+#include <random>
 
-#include "base/fail.hpp"
-#include "base/hash.hpp"
 #include "base/limits.hpp"
+#include "base/log.hpp"
+#include "runtime/introductions.hpp"
+#include "runtime/peer_check.hpp"
 
 namespace seqweave::runtime {
 namespace {
 
 using transport::Kind;
 
-template <std::size_t Size>
-struct Text {
-  std::array<char, Size> letters{};
-  std::size_t length = 0;
-
-  void set(std::string_view text) { length = text.copy(letters.data(), Size); }
-  std::string_view view() const { return {letters.data(), length}; }
-};
-
-struct Introduction {
+struct Invitation {
   Text<512> error;
-  std::uint64_t host = 0;
-  std::uint64_t process = 0;
-  int pid = 0;
-  int processors = 0;
-  DeviceKind device = DeviceKind::Cpu;
-  Kind kind = Kind::Auto;
-  Text<16> uuid;
-  transport::Handle board;  ///< From rank 0.
+  transport::Handle board;  ///< From the first rank of each board.
+  transport::Endpoint endpoint;
+  Courier::Secret secret{};  ///< Rank 0's counts.
 };
 
-struct Reach {
+struct Reply {
   Text<512> error;
-  std::array<bool, kMaxRanks> peers{};  ///< Whether this rank can write to each one's device.
 };
 
-template <class Message>
-std::vector<Message> all_gather(const Bootstrap& bootstrap, const Message& mine) {
-  if (bootstrap.size == 1) {
-    return {mine};
-  }
-  const std::vector<std::byte> bytes = bootstrap.all_gather(std::as_bytes(std::span(&mine, 1)));
-  std::vector<Message> all(bootstrap.size);
-  if (bytes.size() != all.size() * sizeof(Message)) {
-    fail("the bootstrap's all_gather returned {} bytes; expected {} from each of {} ranks",
-         bytes.size(), sizeof(Message), all.size());
-  }
-  std::memcpy(static_cast<void*>(all.data()), bytes.data(), bytes.size());
-  return all;
+Courier::Secret make_secret() {
+  std::random_device source;
+  std::uniform_int_distribution<std::uint64_t> word;
+  return {word(source), word(source)};
 }
 
-/// Exchanges the message that `write` fills in, or its error, so that no rank is left waiting.
-template <class Message, class Write>
-std::vector<Message> confer(const Bootstrap& bootstrap, const Write& write) {
-  Message mine{};
-  try {
-    write(mine);
-  } catch (const std::exception& error) {
-    mine.error.set(error.what());
-    all_gather(bootstrap, mine);
-    throw;
+/// Gives each node a board, and joins the boards. The listening socket lives only meanwhile.
+std::unique_ptr<Membership> meet(const Bootstrap& bootstrap, device::Context& context,
+                                 const std::vector<Introduction>& all,
+                                 const std::vector<int>& boards, Patience patience) {
+  const auto host = transport::make_host_transport(context);
+  const auto first_rank = std::ranges::find(boards, boards[bootstrap.rank]) - boards.begin();
+  const bool several = std::ranges::max(boards) > 0;
+  device::Memory memory;
+  transport::Socket listener;
+  const auto invitations = confer<Invitation>(bootstrap, [&](Invitation& mine) {
+    if (bootstrap.rank == first_rank) {
+      const transport::SharedBuffer buffer = host->allocate(Board::bytes(bootstrap.size));
+      memory = buffer.memory;
+      mine.board = buffer.handle;
+    }
+    if (several) {
+      const bool local =
+          std::ranges::count(all, all.front().loopback, &Introduction::loopback) == bootstrap.size;
+      mine.endpoint = local ? transport::Endpoint::loopback() : transport::Endpoint::outward();
+      listener = transport::Socket::listen(mine.endpoint);
+      mine.secret = make_secret();
+    }
+  });
+
+  std::unique_ptr<Membership> membership;
+  confer<Reply>(bootstrap, [&](Reply& /*mine*/) {
+    std::vector<int> processes;
+    std::vector<transport::Endpoint> endpoints;
+    for (int rank = 0; rank < bootstrap.size; ++rank) {
+      processes.push_back(boards[rank] == boards[bootstrap.rank] ? all[rank].pid : Board::kFar);
+      endpoints.push_back(invitations[rank].endpoint);
+    }
+    membership = std::make_unique<Membership>(Board(
+        host->open(invitations[first_rank].board), bootstrap.rank, processes, std::move(patience)));
+    if (several) {
+      membership->courier = std::make_unique<Courier>(membership->board, boards);
+      membership->courier->connect(endpoints, invitations.front().secret);
+    }
+  });
+  if (several) {
+    membership->courier->accept(listener, invitations.front().secret);
   }
-  std::vector<Message> all = all_gather(bootstrap, mine);
-  for (std::size_t rank = 0; rank < all.size(); ++rank) {
-    if (all[rank].error.length > 0) {
-      fail<GroupError>("rank {} could not join the group: {}", rank, all[rank].error.view());
+  return membership;
+}
+
+void open_network(Membership& membership, const Bootstrap& bootstrap, device::Context& context,
+                  Kind kind) {
+  Board& board = membership.board;
+  transport::Peers peers = {
+      .rank = board.rank(),
+      .size = board.size(),
+      .broadcast = [&board](const auto& id) { return board.all_gather(id, "join the network")[0]; },
+      .await = [&board](const auto& finished, auto ranks,
+                        auto purpose) { board.await_task(finished, ranks, purpose); }};
+  for (int peer = 0; peer < board.size(); ++peer) {
+    if (peer != board.rank() && is_network(membership.fabric.route(board.rank(), peer))) {
+      peers.reached.push_back(peer);
     }
   }
-  return all;
-}
-
-std::uint64_t host_token() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return Hash().add(boot).add(name).value();
-}
-
-void check_compatible(const std::vector<Introduction>& all) {
-  const Introduction& first = all.front();
-  for (std::size_t rank = 1; rank < all.size(); ++rank) {
-    if (all[rank].host != first.host) {
-      fail("ranks 0 and {} are on different hosts; expected a group on one host", rank);
-    }
-    if (all[rank].device != first.device) {
-      fail("device is a GPU on one of ranks 0 and {} and the CPU on the other; expected one kind",
-           rank);
-    }
-    if (all[rank].kind != first.kind) {
-      fail("transport is '{}' on rank 0 but '{}' on rank {}; expected the same on every rank",
-           to_string(first.kind), to_string(all[rank].kind), rank);
-    }
+  if (peers.reached.empty()) {
+    return;
   }
-  const bool cpu = first.device == DeviceKind::Cpu;
-  if (first.kind != Kind::Auto && cpu != (first.kind == Kind::Shm)) {
-    fail("transport is '{}'; expected {}", to_string(first.kind),
-         cpu ? "auto or shm for CPU ranks" : "auto, ipc or staged for GPU ranks");
+  if (context.properties().device.kind == DeviceKind::Cpu) {
+    membership.messages = transport::open_messenger(bootstrap, peers);
+  } else if (kind == Kind::Nvshmem) {
+    membership.puts = transport::open_nvshmem(context, peers);
+  } else {
+    membership.messages = transport::open_nccl(context, peers);
   }
 }
 
-/// Whether the transport lets one rank write to the other's device, if the hardware can.
-bool may_go_direct(const Introduction& from, const Introduction& to) {
-  // A copy within one GPU needs its multiprocessors and models no link.
-  return from.kind == Kind::Ipc || (from.kind == Kind::Auto && from.uuid.view() != to.uuid.view());
-}
-
-Fabric choose_routes(const std::vector<Introduction>& all, const std::vector<Reach>& reach) {
-  const int ranks = static_cast<int>(all.size());
-  const int processors = std::ranges::max(all, {}, &Introduction::processors).processors;
-  Fabric fabric = Fabric::uniform(ranks, processors, Route::Direct);
-  for (int from = 0; from < ranks; ++from) {
-    for (int to = 0; to < ranks; ++to) {
-      if (from == to || reach[from].peers[to]) {
+/// Turns the direct routes between GPUs into staged ones, where they are not allowed or not there.
+void find_peer_access(Membership& membership, device::Context& context,
+                      const std::vector<Introduction>& all) {
+  Fabric& fabric = membership.fabric;
+  const int self = membership.board.rank();
+  const Kind kind = all[self].choice.within;
+  std::bitset<kMaxRanks> reached;
+  for (int peer = 0; peer < fabric.ranks; ++peer) {
+    const std::string_view uuid = all[peer].uuid.view();
+    // A copy within one GPU needs its multiprocessors and models no link.
+    const bool allowed = kind == Kind::Ipc || (kind == Kind::Auto && uuid != all[self].uuid.view());
+    reached[peer] = allowed && fabric.route(self, peer) == Route::Direct &&
+                    (!membership.puts || membership.puts->maps(peer)) &&
+                    transport::enable_peer_access(context, uuid);
+  }
+  const auto reach = membership.board.all_gather(reached, "look for peer access");
+  for (int from = 0; from < fabric.ranks; ++from) {
+    for (int to = 0; to < fabric.ranks; ++to) {
+      if (from == to || fabric.route(from, to) != Route::Direct || reach[from][to]) {
         continue;
       }
-      if (all[from].kind == Kind::Ipc) {
+      if (kind == Kind::Ipc) {
         fail(
             "transport is 'ipc', but rank {}'s GPU has no peer access to rank {}'s; expected "
             "auto or staged on this machine",
             from, to);
       }
-      fabric.routes[from * ranks + to] = Route::Staged;
+      fabric.routes[from * fabric.ranks + to] = Route::Staged;
     }
   }
-  return fabric;
+  check_peer_copies(membership.board, fabric, context, *transport::make_ipc_transport(context),
+                    *context.make_queue(), kind == Kind::Auto);
 }
 
-std::string name_transport(const Fabric& fabric, DeviceKind device) {
-  const auto staged = std::ranges::count(fabric.routes, Route::Staged);
-  if (fabric.ranks == 1) {
-    return "none";
+std::string name_transport(const Membership& membership, DeviceKind device) {
+  const Fabric& fabric = membership.fabric;
+  std::vector<std::string> names;
+  if (fabric.has(Route::Direct)) {
+    names.emplace_back(device == DeviceKind::Cpu ? "shm" : "ipc");
   }
-  if (staged == 0) {
-    return device == DeviceKind::Cpu ? "shm" : "ipc";
+  if (fabric.has(Route::Staged)) {
+    names.emplace_back("staged");
   }
-  return staged == std::int64_t{fabric.ranks} * (fabric.ranks - 1) ? "staged" : "ipc+staged";
+  if (const transport::Network* const network = membership.network()) {
+    names.push_back(network->name());
+  }
+  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, "+"));
 }
 
 }  // namespace
 
-Membership join(const Bootstrap& bootstrap, device::Context& context, Kind kind,
-                Patience patience) {
-  const auto host = transport::make_host_transport(context);
+std::unique_ptr<Membership> join(const Bootstrap& bootstrap, device::Context& context,
+                                 transport::Choice choice, std::optional<std::int64_t> node,
+                                 Patience patience) {
+  const std::vector<Introduction> all = introduce(bootstrap, context, choice, node);
+  const std::vector<int> nodes = number_nodes(all);
+  // Threads that pose as several nodes get the plans of several, but still share their memory.
+  const std::vector<int> boards = in_one_process(all) ? std::vector(all.size(), 0) : nodes;
+  auto membership = meet(bootstrap, context, all, boards, std::move(patience));
+  membership->spans_processes = !in_one_process(all);
+
+  const Route between = choice.between == Kind::Nvshmem ? Route::Put : Route::Message;
+  const bool network_alone =
+      choice.within == Kind::Auto && choice.between != Kind::Auto && std::ranges::max(nodes) == 0;
+  Fabric& fabric = membership->fabric;
+  fabric = Fabric::of_nodes(boards, std::ranges::max(all, {}, &Introduction::processors).processors,
+                            network_alone ? between : Route::Direct, between);
+  fabric.nodes = nodes;
+  for (int rank = 0; rank < fabric.ranks; ++rank) {
+    fabric.routes[rank * fabric.ranks + rank] = Route::Direct;
+  }
   const DeviceKind device = context.properties().device.kind;
-  device::Memory board;
-  const auto all = confer<Introduction>(bootstrap, [&](Introduction& mine) {
-    mine = {.host = host_token(),
-            .process = transport::process_token(),
-            .pid = getpid(),
-            .processors = context.make_queue()->processors(),
-            .device = device,
-            .kind = kind};
-    mine.uuid.set(context.properties().uuid);
-    if (bootstrap.rank == 0) {
-      const transport::SharedBuffer buffer = host->allocate(Board::bytes(bootstrap.size));
-      board = buffer.memory;
-      mine.board = buffer.handle;
+  try {
+    open_network(*membership, bootstrap, context, choice.between);
+    if (device == DeviceKind::Cuda) {
+      find_peer_access(*membership, context, all);
     }
-  });
-  check_compatible(all);
-
-  const Introduction& own = all[bootstrap.rank];
-  const auto reach = confer<Reach>(bootstrap, [&](Reach& mine) {
-    board = host->open(all.front().board);
-    for (int peer = 0; peer < bootstrap.size; ++peer) {
-      mine.peers[peer] = device == DeviceKind::Cpu ||
-                         (may_go_direct(own, all[peer]) &&
-                          transport::enable_peer_access(context, all[peer].uuid.view()));
-    }
-  });
-  const Fabric fabric = choose_routes(all, reach);
-  std::vector<int> processes(all.size());
-  std::ranges::transform(all, processes.begin(), &Introduction::pid);
-  return {Board(board, bootstrap.rank, processes, std::move(patience)), fabric,
-          name_transport(fabric, device),
-          std::ranges::count(all, own.process, &Introduction::process) != bootstrap.size};
-}
-
-void decline(const Bootstrap& bootstrap, std::string_view reason) {
-  Introduction mine;
-  mine.error.set(reason);
-  all_gather(bootstrap, mine);
+  } catch (const std::exception& error) {
+    membership->board.report_failure(
+        fmt::format("rank {} could not join the group: {}", bootstrap.rank, error.what()));
+    throw;
+  }
+  membership->transport = name_transport(*membership, device);
+  log(bootstrap.rank, "joined {} ranks on node {} of {}, with {} and transport {}", fabric.ranks,
+      nodes[bootstrap.rank], std::ranges::max(nodes) + 1, context.properties().name,
+      membership->transport);
+  return membership;
 }
 
 }  // namespace seqweave::runtime

@@ -1,9 +1,9 @@
 #include "runtime/program.hpp"
 
 #include <limits>
-#include <ranges>
 
 #include "base/fail.hpp"
+#include "runtime/ordering.hpp"
 #include "runtime/prediction_work.hpp"
 
 namespace seqweave::runtime {
@@ -36,6 +36,9 @@ class Translator {
     transfers.reserve(copy.runs.size());
     for (const plan::CopyRun& run : copy.runs) {
       transfers.push_back({run.from, run.to, run.rows * row_bytes(shape_, run.kind), run.gate});
+    }
+    if (copy.batch >= 0) {
+      return Exchange{copy.batch, std::move(transfers)};
     }
     return transfers;
   }
@@ -164,8 +167,8 @@ Kernels Kernels::load(std::string_view attention_kernel, device::Context& contex
           kernels::make_row_kernels(context), kernels::make_prediction_kernels(context)};
 }
 
-Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
-                const Kernels& kernels, int processors) {
+Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fabric, int rank,
+                device::Context& context, const Kernels& kernels, int processors) {
   if (kNeedsWritten + plan.operations.size() >= kSignalsPerCall) {
     fail("the plan has {} operations; expected fewer than {}", plan.operations.size(),
          kSignalsPerCall);
@@ -181,38 +184,14 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
     program.row_order = context.upload(rows);
   }
 
-  // An operation's place in the plan rises along every lane, so it serves as its sequence.
-  const auto signal_of = [&](std::size_t index) {
-    const plan::Operation& operation = plan.operations[index];
-    return Signal{operation.rank, static_cast<int>(operation.lane), kNeedsWritten + 1 + index};
-  };
-  std::vector<bool> awaited(plan.operations.size());
-  for (const plan::Operation& operation : plan.operations) {
-    for (const std::int32_t earlier : operation.after) {
-      awaited[earlier] = true;
-    }
-  }
-  for (const std::int32_t last : plan.ends | std::views::join) {
-    awaited[last] = true;
-  }
-  for (const std::int32_t last : plan.ends[rank]) {
-    program.ends.push_back(signal_of(last));
-  }
-
   Translator translator(problem, rank, kernels, processors);
-  for (std::size_t index = 0; index < plan.operations.size(); ++index) {
-    const plan::Operation& operation = plan.operations[index];
-    if (operation.rank != rank) {
-      continue;
+  for (const plan::Operation& operation : plan.operations) {
+    if (operation.rank == rank) {
+      program.instructions.push_back(
+          {.lane = operation.lane, .work = std::visit(translator, operation.action)});
     }
-    Instruction& instruction = program.instructions.emplace_back();
-    instruction.lane = operation.lane;
-    for (const std::int32_t earlier : operation.after) {
-      instruction.waits.push_back(signal_of(earlier));
-    }
-    instruction.work = std::visit(translator, operation.action);
-    instruction.sequence = awaited[index] ? signal_of(index).value : 0;
   }
+  add_ordering(program, plan, fabric, rank);
   program.table_bytes = translator.table_bytes();
   return program;
 }

@@ -7,6 +7,7 @@
 #include "kernels/attention.hpp"
 #include "kernels/prediction.hpp"
 #include "plan/plan.hpp"
+#include "problem/fabric.hpp"
 #include "runtime/board.hpp"
 
 namespace seqweave::runtime {
@@ -18,6 +19,8 @@ constexpr std::uint64_t kSignalsPerCall = std::uint64_t{1} << 24U;
 /// operations follow.
 constexpr std::uint64_t kStarted = 0;
 constexpr std::uint64_t kNeedsWritten = 1;
+/// The one far signal of the call counter: the rank has finished the previous call.
+constexpr std::uint64_t kArenaFree = 0;
 
 /// The tensor sets of an attention launch.
 constexpr int kCallerSet = 0;
@@ -37,13 +40,26 @@ struct Transfer {
   plan::Gate gate;
 };
 
+/// A rank's sends and receives of one batch of messages.
+struct Exchange {
+  std::int32_t batch;
+  std::vector<Transfer> transfers;
+};
+
+/// Their values are sequences.
+struct Waits {
+  std::vector<Signal> near;  ///< Read from the board.
+  std::vector<Signal> far;   ///< Put over the network.
+};
+
 struct Instruction {
   plan::Lane lane = plan::Lane::Compute;
-  std::vector<Signal> waits;  ///< Their values are sequences.
-  std::variant<std::vector<Transfer>, std::unique_ptr<kernels::AttentionLaunch>,
+  Waits waits;
+  std::variant<std::vector<Transfer>, Exchange, std::unique_ptr<kernels::AttentionLaunch>,
                std::unique_ptr<kernels::RowLaunch>>
       work;
-  std::uint64_t sequence = 0;  ///< To signal afterwards; 0 if nothing waits for it.
+  std::uint64_t sequence = 0;      ///< To signal afterwards; 0 if nothing waits for it.
+  std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.
 };
 
 /// One rank's part of a plan, with its tables on the device. It holds no address of the workspace
@@ -56,7 +72,9 @@ struct Program {
   std::int64_t query_blocks = 0;  ///< The rank's rows of a dynamic mask.
   std::int64_t pairs = 0;         ///< Attended; 0 where only the device knows.
   std::vector<Instruction> instructions;
-  std::vector<Signal> ends;      ///< What the compute lane waits for last.
+  Waits ends;                ///< What the compute lane waits for last.
+  std::vector<int> putters;  ///< The ranks that put rows into this one's arena.
+  std::int64_t bytes_put_here = 0;
   device::Memory row_order;      ///< `Shard::caller_rows`; null if that is empty.
   std::int64_t table_bytes = 0;  ///< An estimate.
   /// Reached when the latest run has ended. The program must live until then.
@@ -71,7 +89,7 @@ struct Kernels {
   static Kernels load(std::string_view attention_kernel, device::Context& context);
 };
 
-Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
-                const Kernels& kernels, int processors);
+Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fabric, int rank,
+                device::Context& context, const Kernels& kernels, int processors);
 
 }  // namespace seqweave::runtime

@@ -4,34 +4,56 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 #include "runtime/program.hpp"
 
 namespace seqweave::runtime {
 
-Watchdog::Watchdog(Board& board)
-    : board_(board), thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+Watchdog::Watchdog(Board& board, transport::Network* network)
+    : board_(board),
+      network_(network),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void Watchdog::watch(const std::stop_token& stop) {
   using namespace std::chrono_literals;
   std::mutex mutex;
   std::condition_variable_any stopped;
   std::unique_lock lock(mutex);
+  const auto pause = [&](auto duration) {
+    return !stopped.wait_for(lock, stop, duration, [&] { return stop.stop_requested(); });
+  };
+  std::uint64_t forwarded = 0;
   std::uint64_t last_progress = 0;
   auto last_change = std::chrono::steady_clock::now();
-  while (!stopped.wait_for(lock, stop, 100ms, [&] { return stop.stop_requested(); })) {
+  while (__atomic_load_n(board_.released(), __ATOMIC_ACQUIRE) == 0) {
+    if (!pause(100ms)) {
+      return;
+    }
+    if (const std::uint64_t own = progress(board_.rank(), board_.rank() + 1);
+        std::exchange(forwarded, own) != own) {
+      board_.forward_progress();
+    }
     const auto now = std::chrono::steady_clock::now();
-    if (__atomic_load_n(board_.released(), __ATOMIC_ACQUIRE) != 0) {
-      // Again and again, since live peers go on writing their own lower values.
-      board_.release_waits();
-    } else if (!busy() || progress() != last_progress) {
-      last_progress = progress();
+    if (const std::uint64_t all = progress(0, board_.size());
+        std::exchange(last_progress, all) != all || !busy()) {
       last_change = now;
     } else if (const std::string reason = diagnose(now - last_change); !reason.empty()) {
       board_.report_failure(reason);
-      board_.release_waits();
+      break;
     }
   }
+
+  board_.mark_released();
+  if (network_ != nullptr) {
+    // Released queues send whatever their buffers hold, so the other nodes must hear of it first.
+    pause(250ms);
+    network_->abandon();
+  }
+  // Again and again, since live peers go on writing their own lower values.
+  do {
+    board_.release_waits();
+  } while (pause(100ms));
 }
 
 bool Watchdog::busy() const {
@@ -42,9 +64,9 @@ bool Watchdog::busy() const {
   return draining_ || started > board_.reached(rank, kCallCounter);
 }
 
-std::uint64_t Watchdog::progress() const {
+std::uint64_t Watchdog::progress(int first_rank, int end_rank) const {
   std::uint64_t total = 0;
-  for (int rank = 0; rank < board_.size(); ++rank) {
+  for (int rank = first_rank; rank < end_rank; ++rank) {
     for (int counter = 0; counter < kCounters; ++counter) {
       total += board_.reached(rank, counter);
     }

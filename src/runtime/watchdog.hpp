@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "runtime/board.hpp"
+#include "transport/network.hpp"
 
 namespace seqweave::runtime {
 
@@ -13,7 +14,8 @@ namespace seqweave::runtime {
 /// waits pass.
 class Watchdog {
  public:
-  explicit Watchdog(Board& board);
+  /// `network` may be null.
+  Watchdog(Board& board, transport::Network* network);
 
   /// While set, the queues count as busy whatever the counters say: a call that was given up
   /// leaves work on the transfer lanes that nothing joins.
@@ -22,11 +24,12 @@ class Watchdog {
  private:
   void watch(const std::stop_token& stop);
   bool busy() const;
-  std::uint64_t progress() const;
+  std::uint64_t progress(int first_rank, int end_rank) const;
   /// Empty if there is no reason to give up yet.
   std::string diagnose(std::chrono::duration<double> stalled) const;
 
   Board& board_;
+  transport::Network* network_;
   std::atomic<bool> draining_ = false;
   std::jthread thread_;
 };

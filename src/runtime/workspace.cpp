@@ -11,6 +11,8 @@ struct Handles {
   transport::Handle staging;
 };
 
+device::Memory borrowed(std::byte* data) { return {device::Memory(), data}; }
+
 }  // namespace
 
 Workspace::Workspace(device::Context& context, Membership& membership)
@@ -18,12 +20,13 @@ Workspace::Workspace(device::Context& context, Membership& membership)
       board_(membership.board),
       fabric_(membership.fabric),
       spans_processes_(membership.spans_processes),
+      has_network_(membership.network() != nullptr),
+      puts_(membership.puts.get()),
       host_(transport::make_host_transport(context)),
       capacities_(board_.size()),
       arenas_(board_.size()),
       stagings_(board_.size()) {
-  // Each rank's route to itself counts as direct.
-  if (std::ranges::count(fabric_.routes, Route::Direct) > fabric_.ranks) {
+  if (fabric_.has(Route::Direct) && puts_ == nullptr) {
     direct_ = context.properties().device.kind == DeviceKind::Cpu
                   ? transport::make_host_transport(context)
                   : transport::make_ipc_transport(context);
@@ -33,9 +36,10 @@ Workspace::Workspace(device::Context& context, Membership& membership)
 Workspace::~Workspace() {
   close_peers();
   board_.mark_closed();
-  const device::Memory& arena = arenas_[board_.rank()];
-  if (arena && spans_processes_ && direct_ && direct_->owner_frees_last() &&
-      !await_peers_closed()) {
+  const device::Memory& arena = arena_memory();
+  const bool frees_last = arena && spans_processes_ && direct_ && direct_->owner_frees_last();
+  // Ending a network drops the messages that its peers have not yet taken.
+  if ((frees_last || has_network_) && !await_peers_closed() && frees_last) {
     // A peer may still write to it, so it stays until the process ends.
     [[maybe_unused]] const auto* const kept = new device::Memory(arena);
   }
@@ -70,9 +74,7 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
   release();
 
   const int self = board_.rank();
-  const transport::SharedBuffer arena =
-      direct_ ? direct_->allocate(wanted[self].arena_bytes)
-              : transport::SharedBuffer{context_.allocate(wanted[self].arena_bytes), {}};
+  const transport::SharedBuffer arena = allocate_arena(wanted);
   arenas_[self] = arena.memory;
   const transport::SharedBuffer staging = wanted[self].staging_bytes > 0
                                               ? host_->allocate(wanted[self].staging_bytes)
@@ -83,10 +85,11 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
       board_.all_gather(Handles{arena.handle, staging.handle}, "allocate its workspace");
   for (int peer = 0; peer < board_.size(); ++peer) {
     if (peer != self && fabric_.route(self, peer) == Route::Direct) {
-      arenas_[peer] = direct_->open(handles[peer].arena);
+      arenas_[peer] = puts_ != nullptr ? borrowed(puts_->mapped_arena(peer))
+                                       : direct_->open(handles[peer].arena);
     }
     // Even over a direct route, a sender reads there what a dynamic mask needs.
-    if (peer != self && wanted[peer].staging_bytes > 0) {
+    if (peer != self && board_.is_near(peer) && wanted[peer].staging_bytes > 0) {
       stagings_[peer] = host_->open(handles[peer].staging);
     }
   }
@@ -94,9 +97,21 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
   capacities_ = std::move(wanted);
 }
 
+transport::SharedBuffer Workspace::allocate_arena(const std::vector<plan::Footprint>& wanted) {
+  const std::int64_t bytes = wanted[board_.rank()].arena_bytes;
+  if (puts_ != nullptr) {
+    const auto largest = std::ranges::max(wanted, {}, &plan::Footprint::arena_bytes);
+    return {borrowed(puts_->allocate(largest.arena_bytes + 1)), {}};
+  }
+  return direct_ ? direct_->allocate(bytes) : transport::SharedBuffer{context_.allocate(bytes), {}};
+}
+
 void Workspace::release() {
   close_peers();
   board_.barrier("close its peers' workspaces");
+  if (puts_ != nullptr) {
+    puts_->allocate(0);
+  }
   arenas_[board_.rank()].reset();
   stagings_[board_.rank()].reset();
   std::ranges::fill(capacities_, plan::Footprint{});

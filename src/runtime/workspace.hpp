@@ -26,7 +26,8 @@ class Workspace {
   void release();
 
   const plan::Footprint& own() const { return capacities_[board_.rank()]; }
-  std::byte* arena() const { return arenas_[board_.rank()].get(); }
+  const device::Memory& arena_memory() const { return arenas_[board_.rank()]; }
+  std::byte* arena() const { return arena_memory().get(); }
 
   std::byte* resolve(plan::Address address) const {
     const auto& buffers = address.space() == plan::Space::Arena ? arenas_ : stagings_;
@@ -34,6 +35,7 @@ class Workspace {
   }
 
  private:
+  transport::SharedBuffer allocate_arena(const std::vector<plan::Footprint>& wanted);
   void close_peers();
   bool await_peers_closed() const;
 
@@ -41,8 +43,10 @@ class Workspace {
   Board& board_;
   const Fabric& fabric_;
   bool spans_processes_;
+  bool has_network_;
+  transport::PutNetwork* puts_;  ///< If not null, it owns the arenas.
   std::unique_ptr<transport::Transport> host_;
-  std::unique_ptr<transport::Transport> direct_;  ///< Null if no route is direct.
+  std::unique_ptr<transport::Transport> direct_;  ///< Null unless direct routes need it.
   std::vector<plan::Footprint> capacities_;
   std::vector<device::Memory> arenas_;
   std::vector<device::Memory> stagings_;

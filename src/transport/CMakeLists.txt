@@ -1,6 +1,9 @@
-seqweave_layer(transport SOURCES transport.cpp host/transport.cpp USES seqweave_device)
+seqweave_layer(transport
+  SOURCES network.cpp socket.cpp transport.cpp host/transport.cpp messenger/network.cpp
+  USES seqweave_device ${CMAKE_DL_LIBS})
 if(SEQWEAVE_CUDA)
-  target_sources(seqweave_transport PRIVATE ipc/transport.cpp)
+  target_sources(seqweave_transport
+    PRIVATE ipc/transport.cpp nccl/network.cpp nvshmem/library.cpp nvshmem/network.cpp)
 else()
-  target_sources(seqweave_transport PRIVATE ipc/absent.cpp)
+  target_sources(seqweave_transport PRIVATE absent.cpp)
 endif()

@@ -14,7 +14,8 @@
 namespace seqweave::transport {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames = {"auto", "shm", "ipc", "staged"};
+constexpr std::array<std::string_view, 6> kNames = {"auto",   "shm",  "ipc",
+                                                    "staged", "nccl", "nvshmem"};
 
 /// The buffers of this process. Its ranks share them directly: CUDA refuses a process its own
 /// IPC handles, and a second mapping of host memory would have to be pinned again.
@@ -31,15 +32,25 @@ Registry& registry() {
 
 }  // namespace
 
-Kind parse_kind(std::string_view name) {
-  const auto* const found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) {
-    fail("transport is '{}'; expected one of {}", name, fmt::join(kNames, ", "));
+Choice parse_choice(std::string_view name) {
+  for (const Kind within : {Kind::Auto, Kind::Shm, Kind::Ipc, Kind::Staged}) {
+    for (const Kind between : {Kind::Auto, Kind::Nccl, Kind::Nvshmem}) {
+      if (to_string({within, between}) == name) {
+        return {within, between};
+      }
+    }
   }
-  return static_cast<Kind>(found - kNames.begin());
+  fail("transport is '{}'; expected one of {}, or a pair such as staged+nccl", name,
+       fmt::join(kNames, ", "));
 }
 
-std::string to_string(Kind kind) { return std::string(kNames.at(static_cast<std::size_t>(kind))); }
+std::string to_string(Choice choice) {
+  const auto name = [](Kind kind) { return kNames.at(static_cast<std::size_t>(kind)); };
+  if (choice.within != Kind::Auto && choice.between != Kind::Auto) {
+    return fmt::format("{}+{}", name(choice.within), name(choice.between));
+  }
+  return std::string(name(std::max(choice.within, choice.between)));
+}
 
 std::uint64_t process_token() {
   static const std::uint64_t seed = [] {

@@ -15,11 +15,21 @@ enum class Kind : std::uint8_t {
   Shm,     ///< CPU ranks write into each other's arenas, which are shared host memory.
   Ipc,     ///< GPUs write into each other's arenas with peer copies.
   Staged,  ///< GPUs copy up to and down from pinned shared host memory.
+  Nccl,
+  Nvshmem,
+};
+
+/// The transports that a caller asks for: "staged+nccl", or one half of that, or "auto".
+struct Choice {
+  Kind within = Kind::Auto;   ///< A node.
+  Kind between = Kind::Auto;  ///< Nodes. Given alone to ranks of one node, it joins them all.
+
+  bool operator==(const Choice&) const = default;
 };
 
 /// Throws, listing the known names, if there is no such transport.
-Kind parse_kind(std::string_view name);
-std::string to_string(Kind kind);
+Choice parse_choice(std::string_view name);
+std::string to_string(Choice choice);
 
 /// How another rank on this host finds a buffer. Plain data, valid while the buffer lives.
 struct Handle {

@@ -8,6 +8,9 @@ os.environ["SEQWEAVE_VERIFY"] = "1"
 # A calibration that the user has saved must not change what the tests' groups choose.
 os.environ["SEQWEAVE_CALIBRATION"] = ""
 
+# Ranks are threads and processes already, and PyTorch's own threads would spin beside them.
+torch.set_num_threads(1)
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU; there is none")
 
 

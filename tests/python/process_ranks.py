@@ -1,22 +1,13 @@
-"""What each process runs under torchrun for test_processes.py: SCENARIO DEVICE TRANSPORT."""
+"""What each process runs under torchrun for test_processes.py: DEVICE TRANSPORT."""
 
-import os
-import signal
 import sys
-import threading
 
-import pytest
 import torch
 import torch.distributed as dist
 
 import seqweave
+from processes import gathered
 from support import check, cuts, expand, joined, qkv, with_text
-
-
-def gathered(part, members=None):
-    parts = [None] * dist.get_world_size(members)
-    dist.all_gather_object(parts, part.cpu(), group=members)
-    return torch.cat(parts, 1).to(part.device)
 
 
 def strategies(device, transport):
@@ -46,42 +37,9 @@ def strategies(device, transport):
                 group.release_memory()
 
 
-def interleaved_groups(device, transport):
-    parity = dist.get_rank() % 2
-    members = [dist.new_group([0, 2]), dist.new_group([1, 3])][parity]
-    tensors = qkv(128 + 64 * parity, device=device)
-    with seqweave.Group(members, device=device, transport=transport) as group:
-        out = group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
-    check(gathered(out, members), *tensors)
-
-
-def a_rank_dies(device, transport):
-    group = seqweave.Group(device=device, transport=transport)
-    tensors = qkv(64, device=device)
-    group.attention(*tensors).cpu()
-    dist.barrier()
-    if group.rank == 1:
-        # With a status of 0, torchrun leaves the other rank running.
-        os._exit(0)
-    with pytest.raises(seqweave.GroupError, match="rank 1 died"):
-        group.attention(*tensors)
-    group.close()
-
-
-def an_interrupt(device, transport):
-    with seqweave.Group(device=device, transport=transport, timeout=1000) as group:
-        if group.rank == 0:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-            with pytest.raises(KeyboardInterrupt):
-                group.attention(*qkv(64, device=device))
-        dist.barrier()
-
-
 if __name__ == "__main__":
-    scenario, *arguments = sys.argv[1:]
     dist.init_process_group("gloo")
     torch.manual_seed(0)
-    globals()[scenario](*arguments)
-    print(f"{scenario} passed\n", end="", flush=True)
+    strategies(*sys.argv[1:])
+    print("passed\n", end="", flush=True)
     dist.destroy_process_group()

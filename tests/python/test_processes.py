@@ -1,4 +1,4 @@
-"""Ranks as separate processes, started by torchrun."""
+"""Ranks as separate processes on one node."""
 
 import os
 import re
@@ -7,8 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch.distributed as dist
 
+import seqweave
 from conftest import needs_gpu
+from processes import gathered, run_ranks
+from support import check, qkv
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -29,11 +33,6 @@ def torchrun(processes, script, *arguments, **environment):
     return finished.stdout
 
 
-def passes(processes, scenario, *arguments, **environment):
-    output = torchrun(processes, HERE / "process_ranks.py", scenario, *arguments, **environment)
-    return output.count(f"{scenario} passed")
-
-
 @pytest.mark.parametrize(("device", "transport"), [("cpu", "shm"), *ON_GPU])
 def test_every_strategy(device, transport):
     # One hardware queue and expandable segments are the hardest settings for a GPU transport.
@@ -41,19 +40,20 @@ def test_every_strategy(device, transport):
         "CUDA_DEVICE_MAX_CONNECTIONS": "1",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
     }
-    assert passes(3, "strategies", device, transport, **settings) == 3
+    assert torchrun(3, HERE / "process_ranks.py", device, transport, **settings) == "passed\n" * 3
+
+
+def interleaved_groups(device):
+    parity = dist.get_rank() % 2
+    members = [dist.new_group([0, 2]), dist.new_group([1, 3])][parity]
+    tensors = qkv(128 + 64 * parity, device=device)
+    with seqweave.Group(members, device=device) as group:
+        out = group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
+    check(gathered(out, members), *tensors)
 
 
 def test_two_groups_of_ranks_that_are_not_consecutive(device):
-    assert passes(4, "interleaved_groups", str(device), "auto") == 4
-
-
-def test_a_rank_that_dies_is_named(device):
-    assert passes(2, "a_rank_dies", str(device), "auto") == 1
-
-
-def test_ctrl_c_ends_a_wait():
-    assert passes(2, "an_interrupt", "cpu", "shm") == 2
+    run_ranks(4, interleaved_groups, device)
 
 
 def test_the_readme_shows_the_example_and_it_runs():

@@ -117,8 +117,8 @@ std::vector<int> lay_out_lists(std::vector<Tile>& tiles, std::int64_t capacity,
 class Launch final : public AttentionLaunch {
  public:
   Launch(const AttentionWork& work, Schedule schedule, Bind bind, std::shared_ptr<Area> area,
-         device::Context& context)
-      : variant_(schedule.variant), bind_(bind) {
+         device::Context& context, int processors)
+      : variant_(schedule.variant), bind_(bind), processors_(processors) {
     problem_.tile_count = static_cast<int>(schedule.tiles.size());
     problem_.head_dim = work.head_dim;
     batch_ends_ = {problem_.tile_count};
@@ -197,7 +197,8 @@ class Launch final : public AttentionLaunch {
   }
 
   void launch(void* parameter, int tiles, device::Queue& queue) const {
-    const int blocks = std::min(tiles, queue.processors() * variant_.blocks_per_processor);
+    const int processors = std::clamp(processors_, 1, queue.processors());
+    const int blocks = std::min(tiles, processors * variant_.blocks_per_processor);
     check(cudaLaunchKernel(variant_.entry, dim3(blocks), dim3(variant_.threads), &parameter,
                            variant_.shared_bytes, stream_of(queue)),
           "launching the attention kernel");
@@ -205,6 +206,7 @@ class Launch final : public AttentionLaunch {
 
   Variant variant_;
   Bind bind_;
+  int processors_;
   std::shared_ptr<Area> area_;  ///< Null if the launch does not use it.
   std::vector<int> batch_ends_;
   device::Memory candidates_;  ///< Null without a dynamic mask.
@@ -230,7 +232,7 @@ class Kernel final : public AttentionKernel {
                                            int processors) const override {
     // The area holds the parts for the context's own processors. More still get tiles to claim.
     Schedule schedule = make_schedule(work, variants_, std::clamp(processors, 1, processors_));
-    return std::make_unique<Launch>(work, std::move(schedule), bind_, area_, *context_);
+    return std::make_unique<Launch>(work, std::move(schedule), bind_, area_, *context_, processors);
   }
 
  private:

@@ -1,0 +1,120 @@
+#include "runtime/ordering.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace seqweave::runtime {
+namespace {
+
+/// An operation's place in the plan rises along every lane, so it serves as its sequence.
+Signal signal_of(const plan::Plan& plan, std::size_t index) {
+  const plan::Operation& operation = plan.operations[index];
+  return {operation.rank, static_cast<int>(operation.lane), kNeedsWritten + 1 + index};
+}
+
+Waits waits_for(std::span<const std::int32_t> earlier, const plan::Plan& plan, const Fabric& fabric,
+                int rank) {
+  Waits waits;
+  for (const std::int32_t index : earlier) {
+    const Signal signal = signal_of(plan, index);
+    const Route route = signal.rank == rank ? Route::Direct : fabric.route(signal.rank, rank);
+    // A receive waits for its send by itself.
+    if (route != Route::Message) {
+      (route == Route::Put ? waits.far : waits.near).push_back(signal);
+    }
+  }
+  return waits;
+}
+
+/// For each of the rank's operations that something waits for, the ranks that do.
+std::map<std::int32_t, std::set<int>> find_listeners(const plan::Plan& plan, int rank) {
+  std::map<std::int32_t, std::set<int>> listeners;
+  const auto note = [&](std::span<const std::int32_t> earlier, int listener) {
+    for (const std::int32_t index : earlier) {
+      if (plan.operations[index].rank == rank) {
+        listeners[index].insert(listener);
+      }
+    }
+  };
+  for (const plan::Operation& operation : plan.operations) {
+    note(operation.after, operation.rank);
+  }
+  for (int listener = 0; listener < plan.ranks(); ++listener) {
+    note(plan.ends[listener], listener);
+  }
+  return listeners;
+}
+
+/// Null unless the operation puts rows into other ranks' arenas.
+const plan::Copy* puts_of(const plan::Operation& operation) {
+  const auto* const copy = std::get_if<plan::Copy>(&operation.action);
+  return operation.lane == plan::Lane::Network && copy->batch < 0 ? copy : nullptr;
+}
+
+void find_putters(Program& program, const plan::Plan& plan, int rank) {
+  std::set<int> putters;
+  for (const plan::Operation& operation : plan.operations) {
+    const plan::Copy* const puts = puts_of(operation);
+    for (const plan::CopyRun& run :
+         puts != nullptr ? puts->runs : std::span<const plan::CopyRun>()) {
+      if (run.to.rank() == rank) {
+        putters.insert(operation.rank);
+        program.bytes_put_here += run.rows * row_bytes(plan.shape, run.kind);
+      }
+    }
+  }
+  program.putters.assign(putters.begin(), putters.end());
+}
+
+/// Sends that started before the receives of their batch could wait for each other in a circle.
+void join_batches(std::vector<Instruction>& instructions) {
+  std::vector<Instruction> joined;
+  for (Instruction& next : instructions) {
+    const auto* const more = std::get_if<Exchange>(&next.work);
+    auto* const last = joined.empty() ? nullptr : std::get_if<Exchange>(&joined.back().work);
+    if (more == nullptr || last == nullptr || more->batch != last->batch) {
+      joined.push_back(std::move(next));
+      continue;
+    }
+    std::ranges::copy(more->transfers, std::back_inserter(last->transfers));
+    std::ranges::copy(next.waits.near, std::back_inserter(joined.back().waits.near));
+    joined.back().sequence = std::max(joined.back().sequence, next.sequence);
+  }
+  instructions = std::move(joined);
+}
+
+}  // namespace
+
+void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric, int rank) {
+  const auto listeners = find_listeners(plan, rank);
+  std::set<int> put_to;
+  auto instruction = program.instructions.begin();
+  for (std::int32_t index = 0; index < std::ssize(plan.operations); ++index) {
+    const plan::Operation& operation = plan.operations[index];
+    if (operation.rank != rank) {
+      continue;
+    }
+    instruction->waits = waits_for(operation.after, plan, fabric, rank);
+    if (const plan::Copy* const puts = puts_of(operation)) {
+      for (const plan::CopyRun& run : puts->runs) {
+        if (put_to.insert(run.to.rank()).second) {
+          instruction->waits.far.push_back({run.to.rank(), kCallCounter, kArenaFree});
+        }
+      }
+    }
+    if (const auto found = listeners.find(index); found != listeners.end()) {
+      instruction->sequence = signal_of(plan, index).value;
+      std::ranges::copy_if(found->second, std::back_inserter(instruction->far_listeners),
+                           [&](int listener) {
+                             return listener != rank && fabric.route(rank, listener) == Route::Put;
+                           });
+    }
+    ++instruction;
+  }
+  program.ends = waits_for(plan.ends[rank], plan, fabric, rank);
+  find_putters(program, plan, rank);
+  join_batches(program.instructions);
+}
+
+}  // namespace seqweave::runtime

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/context.hpp"
+#include "seqweave/bootstrap.hpp"
+
+namespace seqweave::transport {
+
+/// How NCCL's and NVSHMEM's ranks find each other.
+using UniqueId = std::array<std::byte, 128>;
+
+/// What a network needs of its group. Both functions throw once the group has failed.
+struct Peers {
+  int rank = 0;
+  int size = 1;
+  std::vector<int> reached;  ///< The ranks that this one reaches over the network.
+  /// Collective. Returns rank 0's argument.
+  std::function<UniqueId(const UniqueId&)> broadcast;
+  /// Polls `finished`, within the group's time-out. `purpose` completes "waiting for rank 1 to
+  /// ...".
+  std::function<void(const std::function<bool()>& finished, std::span<const int> ranks,
+                     std::string_view purpose)>
+      await;
+
+  /// Waits for a library call that has no time limit of its own. It runs on another thread, which
+  /// is left behind if the wait is given up, so it must own all that it uses.
+  void supervise(std::function<void()> call, std::string_view purpose) const;
+};
+
+/// Moves rows between the arenas of ranks that share no memory.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  virtual std::string name() const = 0;
+  /// The multiprocessors that other kernels must leave free for the network's own.
+  virtual int processors() const = 0;
+  /// From any thread, without blocking: lets all enqueued work end, whether or not its data came.
+  virtual void abandon() = 0;
+};
+
+/// Two-sided.
+class MessageNetwork : public Network {
+ public:
+  /// Enqueues the transfers as one. The messages of a pair of ranks match in order.
+  virtual void exchange(const std::vector<Message>& sends, const std::vector<Message>& receives,
+                        device::Queue& queue) = 0;
+};
+
+/// One-sided. Each rank has a counter for each other rank and channel, which only that rank writes.
+class PutNetwork : public Network {
+ public:
+  static constexpr int kChannels = 8;
+
+  /// Collective, with the same size on all ranks. Replaces the arena; 0 bytes only frees it.
+  virtual std::byte* allocate(std::size_t bytes) = 0;
+  /// Whether this rank's copy engines can write to the peer's arena.
+  virtual bool maps(int peer) const = 0;
+  virtual std::byte* mapped_arena(int peer) const = 0;
+
+  virtual void put(int peer, std::int64_t to_offset, std::int64_t from_offset, std::size_t bytes,
+                   device::Queue& queue) = 0;
+  /// Raises this rank's counter on each peer, once the queue's earlier puts have arrived.
+  virtual void signal(std::span<const int> peers, int channel, std::uint64_t value,
+                      device::Queue& queue) = 0;
+  virtual void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) = 0;
+};
+
+// Each of these is collective, and throws if its library cannot be used.
+std::unique_ptr<MessageNetwork> open_nccl(device::Context& context, const Peers& peers);
+std::unique_ptr<PutNetwork> open_nvshmem(device::Context& context, const Peers& peers);
+std::unique_ptr<MessageNetwork> open_messenger(const Bootstrap& bootstrap, const Peers& peers);
+
+}  // namespace seqweave::transport

@@ -1,0 +1,155 @@
+#include "transport/network.hpp"
+
+#include <atomic>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "device/cuda/driver.hpp"
+#include "transport/nvshmem/library.hpp"
+
+namespace seqweave::transport {
+namespace {
+
+using device::cuda::check;
+using nvshmem::Functions;
+using nvshmem::library;
+
+/// Freeing symmetric memory is collective and closing a group is not, so the memory belongs to the
+/// process, and the next group takes it over.
+struct Heap {
+  std::atomic<bool> taken = false;
+  std::byte* arena = nullptr;
+  std::byte* counters = nullptr;
+};
+
+Heap& heap() {
+  static Heap instance;
+  return instance;
+}
+
+device::Guard take_heap() {
+  if (heap().taken.exchange(true)) {
+    fail(
+        "transport is 'nvshmem', but another group of this process is using NVSHMEM or has failed "
+        "in it; expected one such group at a time, or transport 'nccl'");
+  }
+  return {&heap(), [](Heap* given) { given->taken = false; }};
+}
+
+class NvshmemNetwork final : public PutNetwork {
+ public:
+  NvshmemNetwork(device::Context& context, Peers peers)
+      : ordinal_(context.properties().device.index),
+        peers_(std::move(peers)),
+        counter_bytes_(sizeof(std::uint64_t) * kChannels * peers_.size),
+        lease_(take_heap()),
+        rescue_queue_(context.make_queue()) {
+    nvshmem::start(ordinal_, peers_);
+    replace(heap().counters, counter_bytes_);
+    own_waits_ = nvshmem::shares_a_gpu();
+    auto* const stream = static_cast<cudaStream_t>(rescue_queue_->stream());
+    check(cudaMemsetAsync(heap().counters, 0, counter_bytes_, stream), "clearing counters");
+    rescue_queue_->synchronize();
+    peers_.broadcast({});
+  }
+
+  std::string name() const override { return "nvshmem"; }
+  /// Across a network, puts, signals and waits are kernels of one thread.
+  int processors() const override { return 2; }
+
+  void abandon() override {
+    // Puts of the failed call may still arrive, so no later group may have the heap.
+    [[maybe_unused]] const auto* const kept = new device::Guard(lease_);
+    std::thread([ordinal = ordinal_, queue = rescue_queue_, bytes = counter_bytes_,
+                 alive = std::weak_ptr(alive_)] {
+      constexpr int kBeyondAnyCall = 0x3F;
+      cudaSetDevice(ordinal);
+      const std::vector<char> values(bytes, kBeyondAnyCall);
+      // Again and again, since live peers go on writing their own lower values.
+      while (!alive.expired()) {
+        cudaMemcpyAsync(heap().counters, values.data(), bytes, cudaMemcpyHostToDevice,
+                        static_cast<cudaStream_t>(queue->stream()));
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      }
+    }).detach();
+  }
+
+  std::byte* allocate(std::size_t bytes) override {
+    replace(heap().arena, bytes);
+    return heap().arena;
+  }
+
+  bool maps(int peer) const override { return library().mapped(heap().counters, peer) != nullptr; }
+
+  std::byte* mapped_arena(int peer) const override {
+    return static_cast<std::byte*>(library().mapped(heap().arena, peer));
+  }
+
+  void put(int peer, std::int64_t to_offset, std::int64_t from_offset, std::size_t bytes,
+           device::Queue& queue) override {
+    library().put(heap().arena + to_offset, heap().arena + from_offset, bytes, peer,
+                  queue.stream());
+  }
+
+  void signal(std::span<const int> peers, int channel, std::uint64_t value,
+              device::Queue& queue) override {
+    // This also keeps an earlier, lower value from arriving after the new one.
+    library().quiet(queue.stream());
+    for (const int peer : peers) {
+      library().signal(counter(peers_.rank, channel), value, Functions::kSignalSet, peer,
+                       queue.stream());
+    }
+  }
+
+  void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) override {
+    if (own_waits_) {
+      const device::FlagValue flag = {counter(peer, channel), value};
+      queue.wait(std::span(&flag, 1));
+    } else {
+      // Unlike a plain stream wait, this one also makes a network card's writes visible.
+      library().wait(counter(peer, channel), Functions::kAtLeast, value, queue.stream());
+    }
+  }
+
+ private:
+  static std::uint64_t* counter(int writer, int channel) {
+    return reinterpret_cast<std::uint64_t*>(heap().counters) + writer * kChannels + channel;
+  }
+
+  /// `block` is part of the heap, which outlives every thread.
+  void replace(std::byte*& block, std::size_t bytes) const {
+    if (block == nullptr && bytes == 0) {
+      return;
+    }
+    peers_.supervise(
+        [&block, bytes, ordinal = ordinal_, lease = lease_] {
+          constexpr std::size_t kAlignment = 256;
+          check(cudaSetDevice(ordinal), "selecting the GPU");
+          if (block != nullptr) {
+            library().free(block);
+          }
+          block =
+              bytes > 0 ? static_cast<std::byte*>(library().allocate(kAlignment, bytes)) : nullptr;
+          if (block == nullptr && bytes > 0) {
+            fail<DeviceError>("NVSHMEM could not allocate {} bytes on every rank", bytes);
+          }
+        },
+        "allocate NVSHMEM's memory");
+  }
+
+  int ordinal_;
+  Peers peers_;
+  std::size_t counter_bytes_;
+  device::Guard lease_;
+  std::shared_ptr<device::Queue> rescue_queue_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  bool own_waits_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<PutNetwork> open_nvshmem(device::Context& context, const Peers& peers) {
+  return std::make_unique<NvshmemNetwork>(context, peers);
+}
+
+}  // namespace seqweave::transport

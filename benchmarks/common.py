@@ -4,8 +4,12 @@ The flagship is one HunyuanVideo layer at 768x1280x117 with sliding-tile windows
 """
 
 import argparse
+import functools
 import json
 import math
+import statistics
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -32,13 +36,17 @@ def add_windows_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def flagship_windows(path: Path | None) -> list[Window]:
+def flagship_windows(path: Path | None, step: int = 30, layer: int = 30) -> list[Window]:
     if path is None:
         print("no --windows file: using stand-in windows, not the published flagship's")
         counts = {(5, 3, 3): 10, (1, 6, 10): 8, (3, 3, 5): 3, (5, 1, 10): 2, (5, 6, 1): 1}
         return [window for window, count in counts.items() for _ in range(count)]
-    table = json.loads(path.read_text(encoding="utf-8-sig"))
-    return [tuple(table[f"30_30_{head}"]) for head in range(HEADS)]
+    return [tuple(_read_table(path)[f"{step}_{layer}_{head}"]) for head in range(HEADS)]
+
+
+@functools.cache
+def _read_table(path: Path) -> dict[str, list[int]]:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def flagship_keep(windows: list[Window]) -> torch.Tensor:
@@ -64,11 +72,53 @@ def flagship_keep(windows: list[Window]) -> torch.Tensor:
 
 
 def flex_mask(
-    keep: torch.Tensor, block_size: int | tuple[int, int] = BLOCK
+    keep: torch.Tensor, block_size: int | tuple[int, int] = BLOCK, tokens: int | None = None
 ) -> flex_attention.BlockMask:
     """FlexAttention's form of `keep`, with every kept block marked whole: its fastest case."""
     counts = keep.sum(-1).int()
     columns = keep.int().argsort(dim=-1, descending=True, stable=True).int()
     return flex_attention.BlockMask.from_kv_blocks(
-        torch.zeros_like(counts), torch.zeros_like(columns), counts, columns, BLOCK_SIZE=block_size
+        torch.zeros_like(counts), torch.zeros_like(columns), counts, columns, BLOCK_SIZE=block_size, seq_lengths=tokens and (tokens, tokens)
     )
+
+
+class Timing:
+    """Milliseconds of `job`, from an idle GPU to an idle GPU, once the clock has settled."""
+
+    def __init__(
+        self, job: Callable[[], object], repeats: int, settling_calls: int | None = None
+    ) -> None:
+        def once() -> float:
+            start = time.perf_counter()
+            job()
+            torch.cuda.synchronize()
+            return 1e3 * (time.perf_counter() - start)
+
+        torch.cuda.synchronize()
+        first = once()
+        # A card under load takes a few tenths of a second to reach its power limit.
+        for _ in range(int(300 / first) if settling_calls is None else settling_calls):
+            once()
+        self.samples = [once() for _ in range(repeats)]
+        self.median = statistics.median(self.samples)
+
+    def __str__(self) -> str:
+        digits = 1 if self.median >= 10 else 2
+        shown = (f"{x:.{digits}f}" for x in (self.median, min(self.samples), max(self.samples)))
+        return "{} ({}-{})".format(*shown)
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def describe_machine() -> str:
+    cudnn = torch.backends.cudnn.version()
+    card = torch.cuda.get_device_name()
+    return f"{card}, torch {torch.__version__}, CUDA {torch.version.cuda}, cuDNN {cudnn}"

@@ -157,8 +157,8 @@ void Rank::attend(const Operands& operands, const Operands* text,
     stats_ = {.strategy = to_string(entry.strategy),
               .transport = membership_->transport,
               .kernel = executor_->kernel_name(),
-              .workspace_bytes = executor_->footprint().arena_bytes + mask_rows_bytes_,
-              .staging_bytes = executor_->footprint().staging_bytes,
+              .workspace_bytes = executor_->workspace().own().arena_bytes + mask_rows_bytes_,
+              .staging_bytes = executor_->workspace().own().staging_bytes,
               .flops = 4 * entry.program.pairs * arguments.shape.head_dim};
     bytes_uncounted_ = true;
   });

@@ -59,7 +59,7 @@ class Executor {
   /// The bytes that the last call sent and received. Waits until every rank has enqueued it.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
-  const plan::Footprint& footprint() const { return workspace_.own(); }
+  const Workspace& workspace() const { return workspace_; }
   std::string kernel_name() const { return kernels_.attention->name(); }
 
  private:

@@ -105,8 +105,8 @@ def test_threads_can_pose_as_nodes(device):
     tensors = qkv(256, device=device)
     with local_groups(device, 4, nodes=[0, 0, 1, 1]) as groups:
         check(sharded(groups, *tensors, strategy="usp")[0], *tensors)
-        # Ulysses between two ranks moves half of four shards, and the ring two shards.
-        assert groups[0].stats().bytes_received == 4 * tensors[0].nbytes // 4
+        # Ulysses between two ranks moves half of four shards and of the LSE; the ring two shards.
+        assert groups[0].stats().bytes_received == tensors[0].nbytes + 64 * 4 * 4 // 2
 
 
 def ip(*words):

@@ -1,0 +1,152 @@
+"""One GPU as a PCIe server: seqweave's ranks on it, and the peers that they are compared with.
+
+Each rank has its share of the multiprocessors, and every byte between ranks goes up to the host
+and down again.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import common
+import torch
+from layers import Layer
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import flex_attention
+
+import seqweave
+
+# Eight ranks have more streams than the default 8 hardware queues.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+compiled_flex = torch.compile(flex_attention, dynamic=False)
+
+
+def cudnn(*tensors: torch.Tensor) -> torch.Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(*tensors)
+
+
+def peer_kernel(keep: torch.Tensor | None, tokens: int) -> Callable[..., torch.Tensor]:
+    """FlexAttention, or cuDNN without a mask. It takes and returns [1, heads, tokens, head_dim]."""
+    if keep is None:
+        return cudnn
+    mask = common.flex_mask(keep, tokens=tokens)
+    return lambda *tensors: compiled_flex(*tensors, block_mask=mask)
+
+
+class Link:
+    """Sends Ulysses' messages up to pinned memory and down again, with both directions busy."""
+
+    def __init__(self, layer: Layer, ranks: int) -> None:
+        self.slots = range(4 * layer.heads)
+        shape = (len(self.slots), layer.tensors[0].nbytes // layer.heads * (ranks - 1) // ranks)
+        self.host = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+        self.device = torch.empty(2, *shape, dtype=torch.uint8, device="cuda")
+        self.up, self.down = torch.cuda.Stream(), torch.cuda.Stream()
+
+    def send(self, slots: range) -> torch.cuda.Event:
+        for slot in slots:
+            with self.up:
+                self.host[slot].copy_(self.device[0, slot], non_blocking=True)
+            self.down.wait_stream(self.up)
+            with self.down:
+                self.device[1, slot].copy_(self.host[slot], non_blocking=True)
+        return self.down.record_event()
+
+
+class Peer:
+    """Ulysses' bytes on the link and PyTorch's kernel on the whole GPU. It pays for no permutes,
+    and for no prediction of a mask."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.tensors = [x.transpose(1, 2).contiguous() for x in layer.tensors]
+        self.attend = peer_kernel(layer.keep, layer.tokens)
+        keeps = [None] * layer.heads if layer.keep is None else layer.keep.split(1, 1)
+        self.attend_head = [peer_kernel(keep, layer.tokens) for keep in keeps]
+        self.heads = layer.heads
+        self.lanes = [torch.cuda.Stream() for _ in range(4)]
+
+    def kernel(self) -> torch.Tensor:
+        return self.attend(*self.tensors).transpose(1, 2)
+
+    def stock(self, link: Link) -> None:
+        link.send(range(3 * self.heads)).wait()
+        self.kernel()
+        link.up.wait_stream(torch.cuda.current_stream())
+        link.send(range(3 * self.heads, 4 * self.heads))
+
+    def tuned(self, link: Link) -> list[torch.Tensor]:
+        """The same, pipelined by head."""
+        outs, attended = [], []
+        for head, attend in enumerate(self.attend_head):
+            arrived = link.send(range(3 * head, 3 * head + 3))
+            with self.lanes[head % len(self.lanes)] as lane:
+                arrived.wait()
+                outs.append(attend(*(x[:, head, None] for x in self.tensors)))
+                attended.append(lane.record_event())
+        for slot, event in enumerate(attended, 3 * self.heads):
+            link.up.wait_event(event)
+            link.send(range(slot, slot + 1))
+        return outs
+
+    def time_tuned(self, layer: Layer, link: Link, repeats: int) -> common.Timing:
+        torch.cuda.synchronize()
+        outs = self.tuned(link)
+        torch.cuda.synchronize()
+        layer.check("the tuned peer", torch.cat(outs, 1).transpose(1, 2))
+        return common.Timing(lambda: self.tuned(link), repeats)
+
+
+class Ranks:
+    """seqweave's public call on each rank's thread, from its tensors to its output."""
+
+    def __init__(self, count: int) -> None:
+        self.groups = seqweave.Group.local(["cuda:0"] * count, transport="staged")
+        self.pool = ThreadPoolExecutor(count)
+        self.host_seconds = [0.0] * count
+
+    def load(self, layer: Layer, placement: seqweave.Placement) -> None:
+        self.layer, self.placement = layer, placement
+        self.positions = [layer.positions(placement, group.rank) for group in self.groups]
+        self.shards = [[x[:, own] for x in layer.tensors] for own in self.positions]
+        self.text = [x[:, layer.video_tokens :] for x in layer.tensors]
+
+    def call(self, **options: Any) -> list[tuple[torch.Tensor, ...]]:
+        options = {"mask": self.layer.mask, "placement": self.placement, **options}
+
+        def call_one(group: seqweave.Group) -> tuple[torch.Tensor, ...]:
+            start = time.perf_counter()
+            if self.layer.text_tokens:
+                outs = group.joint_attention(*self.shards[group.rank], *self.text, **options)
+            else:
+                outs = (group.attention(*self.shards[group.rank], **options),)
+            self.host_seconds[group.rank] = time.perf_counter() - start
+            return outs
+
+        return list(self.pool.map(call_one, self.groups))
+
+    def answer(self, **options: Any) -> torch.Tensor:
+        out = torch.empty_like(self.layer.tensors[0])
+        for own, (video, *text) in zip(self.positions, self.call(**options), strict=True):
+            out[:, own] = video
+            if text:
+                out[:, self.layer.video_tokens :] = text[0]
+        return out
+
+    def time(self, repeats: int, **options: Any) -> common.Timing:
+        self.layer.check(f"seqweave with {options}", self.answer(**options))
+        return common.Timing(lambda: self.call(**options), repeats)
+
+    def bytes_moved(self) -> int:
+        return sum(group.stats().bytes_received for group in self.groups)
+
+    def workspace_shards(self) -> float:
+        """The largest arena, in shards of one tensor. It never shrinks until it is released."""
+        largest = max(group.stats().workspace_bytes for group in self.groups)
+        return largest / (self.layer.tensors[0].nbytes / len(self.groups))
+
+    def release_memory(self) -> None:
+        list(self.pool.map(seqweave.Group.release_memory, self.groups))

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/lint"
-CUDA_DIRECTORIES = {"cuda", "gpu", "sm80", "sm90"}
+SOURCES = {".cpp", ".cu"}
 
 
 def configure() -> list[dict[str, str]]:
@@ -53,8 +53,9 @@ def clang_command(entry: dict[str, str], toolkit: Path | None) -> dict[str, obje
     return {"directory": entry["directory"], "file": entry["file"], "arguments": words}
 
 
-def needs_cuda(file: Path) -> bool:
-    return file.suffix in {".cu", ".cuh"} or not CUDA_DIRECTORIES.isdisjoint(file.parts)
+def is_optional(file: Path) -> bool:
+    """Whether it is a source that may need CUDA or MPI. Their stand-ins can always be checked."""
+    return file.suffix in SOURCES and file.name != "absent.cpp"
 
 
 def tidy(file: Path, database: str) -> bool:
@@ -67,12 +68,13 @@ def tidy(file: Path, database: str) -> bool:
 
 def main() -> int:
     named = [Path(name) for name in sys.argv[1:]]
-    files = [file for file in named if file.suffix in {".cpp", ".cu"}] or named
+    files = [file for file in named if file.suffix in SOURCES] or named
     entries = configure()
     toolkit = find_cuda_toolkit()
-    if toolkit is None:
-        print("nvcc not found: clang-tidy skips the files that need CUDA")
-        files = [file for file in files if not needs_cuda(file)]
+    built = {Path(entry["file"]) for entry in entries}
+    if unbuilt := [one for one in files if is_optional(one) and ROOT / one not in built]:
+        print("clang-tidy skips what this configuration does not build:", *unbuilt)
+        files = [file for file in files if file not in unbuilt]
 
     with tempfile.TemporaryDirectory() as database:
         commands = [clang_command(entry, toolkit) for entry in entries]

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "base/log.hpp"
+#include "device/trace.hpp"
 #include "runtime/introductions.hpp"
 #include "verify/verify.hpp"
 
@@ -88,11 +89,13 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
                                 const device::Queue& caller) {
   const planner::Strategy strategy = planner::parse_strategy(options.strategy);
   membership_->board.throw_if_failed();
+  std::optional<device::TraceRange> range("agree");
   Agreement agreement = agree(membership_->board, arguments, options, strategy);
   agreement.plan_key.push_back(executor_->processors(caller));
   if (PlanCache::Entry* const entry = cache_.find(agreement.plan_key)) {
     return *entry;
   }
+  range.emplace("plan");
   const Problem problem(arguments.shape, agreement.holdings, options.mask, options.placement,
                         arguments.grid);
   const Fabric& fabric = membership_->fabric;
@@ -103,6 +106,8 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
           : strategist_->plan(
                 problem, options.mask, fabric,
                 {strategy, options.overlap, options.ulysses_degree, options.ring_degree});
+  log(rank_, "planned {} for {} tokens: {} operations", to_string(planned.strategy), problem.tokens(),
+      planned.plan.operations.size());
   if (switched_on("SEQWEAVE_VERIFY") && rank_ == 0) {
     verify::verify(problem, planned.plan);
   }

@@ -1,5 +1,7 @@
 #include "runtime/executor.hpp"
 
+#include "base/log.hpp"
+#include "device/trace.hpp"
 #include "seqweave/error.hpp"
 
 namespace seqweave::runtime {
@@ -12,6 +14,7 @@ constexpr int kCompute = static_cast<int>(Lane::Compute);
 constexpr int kSend = static_cast<int>(Lane::Send);
 constexpr int kReceive = static_cast<int>(Lane::Receive);
 constexpr int kNetwork = static_cast<int>(Lane::Network);
+constexpr std::array<const char*, plan::kLanes> kLaneNames = {"compute", "send", "receive", "network"};
 
 kernels::AttentionTensors bind_attention(const Program& program, const Call& call,
                                          const Workspace& workspace) {
@@ -109,6 +112,8 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
   if (!workspace_.fits(program.footprints)) {
     drain();
     workspace_.grow(program.footprints);
+    log(board_.rank(), "the workspace now has {} bytes on the device and {} on the host",
+        workspace_.own().arena_bytes, workspace_.own().staging_bytes);
   }
   device::Queue& compute = queues_[kCompute] ? *queues_[kCompute] : caller;
   if (&compute != &caller) {
@@ -187,6 +192,7 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
   transfers_.begin_call(program);
   for (const Instruction& instruction : program.instructions) {
     const int lane = static_cast<int>(instruction.lane);
+    const device::TraceRange range(kLaneNames[lane]);
     device::Queue& queue = lane == kCompute ? compute : transfer_queue(lane);
     wait(queue, instruction.waits);
     if (const auto* exchange = std::get_if<Exchange>(&instruction.work)) {
@@ -258,14 +264,14 @@ void Executor::release_workspace() {
 
 void Executor::drain() {
   last_run_->synchronize();
-  if (watchdog_) {
-    watchdog_->set_draining(true);
-    queues_[kSend]->synchronize();
-    queues_[kReceive]->synchronize();
-    if (network_) {
-      network_->synchronize();
-    }
-    watchdog_->set_draining(false);
+  if (board_.size() == 1) {
+    return;
+  }
+  const device::Guard watched = watchdog_ ? watchdog_->watch_drain() : nullptr;
+  queues_[kSend]->synchronize();
+  queues_[kReceive]->synchronize();
+  if (network_) {
+    network_->synchronize();
   }
 }
 

@@ -17,9 +17,12 @@ class Watchdog {
   /// `network` may be null.
   Watchdog(Board& board, transport::Network* network);
 
-  /// While set, the queues count as busy whatever the counters say: a call that was given up
+  /// While the guard lives, the queues count as busy whatever the counters say: a call that was given up
   /// leaves work on the transfer lanes that nothing joins.
-  void set_draining(bool draining) { draining_ = draining; }
+  [[nodiscard]] device::Guard watch_drain() {
+    draining_ = true;
+    return {this, [](Watchdog* self) { self->draining_ = false; }};
+  }
 
  private:
   void watch(const std::stop_token& stop);

@@ -1,10 +1,8 @@
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <thread>
 
-#include "api/arguments.hpp"
 #include "base/threads.hpp"
 #include "engine_support/numbers.hpp"
 #include "seqweave/group.hpp"
@@ -114,38 +112,6 @@ TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
 
 INSTANTIATE_TEST_SUITE_P(Transports, Engine, ::testing::Values("shm", "staged", "ipc"),
                          [](const auto& test) { return test.param; });
-
-/// The public interface stages only between GPUs; this runs such plans where there are none.
-TEST(Executor, RunsStagedAndMixedRoutesOnTheCpu) {
-  for (std::uint64_t seed = 100; seed < 115; ++seed) {
-    const Case given = Case::random(seed, 150);
-    const Numbers numbers(given, seed);
-    const Problem problem = given.problem();
-    const Fabric fabric = mixed_fabric(given.ranks(), seed);
-    const auto host = device::open_context(Device{});
-    const device::Memory board = transport::make_host_transport(*host)
-                                     ->allocate(runtime::Board::bytes(given.ranks()))
-                                     .memory;
-    const plan::Plan plan = proved_plan(problem, fabric, kStrategies[seed % kStrategies.size()]);
-    run_on_threads(given.ranks(), [&](int rank) {
-      const auto context = device::open_context(Device{});
-      const auto queue = context->make_queue();
-      runtime::Membership membership = {
-          runtime::Board(board, rank, std::vector(given.ranks(), getpid()), {}), fabric};
-      runtime::Executor executor(*context, membership, runtime::Kernels::load("cpu", *context),
-                                 false);
-      Numbers::Shard video = numbers.video(*context, rank);
-      Numbers::Shard text = numbers.text(*context);
-      runtime::Program program = executor.compile(problem, plan, *queue);
-      executor.run(program, check_arguments(video.operands(), &text.operands(), {}, Device{}).call,
-                   *queue);
-      video.check();
-      text.check();
-      const plan::Load load = loads(plan)[rank];
-      EXPECT_EQ(executor.bytes_moved(), std::pair(load.bytes_sent, load.bytes_received));
-    });
-  }
-}
 
 }  // namespace
 }  // namespace seqweave::testing

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "device/backends.hpp"
+#include "device/trace.hpp"
 
 namespace seqweave::device {
 
@@ -11,5 +12,8 @@ std::unique_ptr<Context> open_cuda_context(int ordinal, Share /*share*/) {
   fail("device is cuda:{}, but seqweave was built without CUDA; build it again with nvcc on PATH",
        ordinal);
 }
+
+void TraceRange::push(const char* /*name*/) {}
+void TraceRange::pop() {}
 
 }  // namespace seqweave::device

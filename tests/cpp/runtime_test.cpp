@@ -1,0 +1,151 @@
+// The runtime below the public interface, on routes and faults that the CPU does not have.
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <thread>
+
+#include "api/arguments.hpp"
+#include "base/threads.hpp"
+#include "engine_support/jitter.hpp"
+#include "engine_support/late_network.hpp"
+#include "engine_support/numbers.hpp"
+#include "runtime/peer_check.hpp"
+
+namespace seqweave::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using runtime::Board;
+
+device::Memory make_board_memory(int ranks) {
+  const auto host = device::open_context(Device{});
+  return transport::make_host_transport(*host)->allocate(Board::bytes(ranks)).memory;
+}
+
+Board seat(const device::Memory& memory, int rank, int ranks) {
+  return {memory, rank, std::vector(ranks, getpid()), {}};
+}
+
+/// Every strategy in turn, twice, with other inputs each time and nothing between the calls.
+void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed) {
+  const std::array numbers = {Numbers(given, seed), Numbers(given, seed + 1)};
+  const Problem problem = given.problem();
+  std::vector<plan::Plan> plans;
+  plans.reserve(kStrategies.size());
+  for (const planner::Strategy strategy : kStrategies) {
+    plans.push_back(proved_plan(problem, fabric, strategy));
+  }
+  const device::Memory board = make_board_memory(given.ranks());
+  const LateNetwork network(given.ranks());
+  run_on_threads(given.ranks(), [&](int rank) {
+    const bool slow = rank == static_cast<int>(seed % given.ranks());
+    const auto context = open_jittery_context({seed * 1000 + rank * 10, slow ? 600 : 50, seed % 4 == 3});
+    const auto plain = device::open_context(Device{});
+    const auto queue = context->make_queue();
+    runtime::Membership membership = {seat(board, rank, given.ranks()), fabric};
+    membership.messages = fabric.has(Route::Message) ? network.messages(rank) : nullptr;
+    membership.puts = fabric.has(Route::Put) ? network.puts(rank) : nullptr;
+    std::vector<runtime::Program> programs;
+    std::vector<std::pair<Numbers::Shard, Numbers::Shard>> calls;
+    calls.reserve(2 * plans.size());
+    runtime::Executor executor(*context, membership, load_posted_kernels(*context), false);
+    programs.reserve(plans.size());
+    for (const plan::Plan& plan : plans) {
+      programs.push_back(executor.compile(problem, plan, *queue));
+    }
+    for (std::size_t call = 0; call < 2 * plans.size(); ++call) {
+      const Numbers& inputs = numbers[call % 2];
+      const auto& [video, text] = calls.emplace_back(inputs.video(*plain, rank), inputs.text(*plain));
+      executor.run(programs[call % plans.size()],
+                   check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue);
+      const plan::Load load = loads(plans[call % plans.size()])[rank];
+      EXPECT_EQ(executor.bytes_moved(), std::pair(load.bytes_sent, load.bytes_received));
+      membership.board.barrier("count its bytes");
+    }
+    executor.drain();
+    for (auto& [video, text] : calls) {
+      video.check();
+      text.check();
+    }
+  });
+}
+
+TEST(Executor, IsRightHoweverLateItsQueuesAndNetworksAre) {
+  for (std::uint64_t seed = 100; seed < 124 && !HasFailure(); ++seed) {
+    const Case given = Case::random(seed, 60);
+    const Route between = seed % 3 == 1 ? Route::Put : Route::Message;
+    run_with_jitter(given,
+                    seed % 3 == 0 ? mixed_fabric(given.ranks(), seed)
+                                  : scattered_nodes(given.ranks(), seed, between),
+                    seed);
+    EXPECT_FALSE(HasFailure()) << "seed " << seed;
+  }
+}
+
+/// Copies through a function of the test's.
+class FaultyQueue final : public device::Queue {
+ public:
+  explicit FaultyQueue(std::function<void(const device::ByteCopy&)> copy) : copy_(std::move(copy)) {}
+
+  void copy(std::span<const device::ByteCopy> copies) override { copy_(copies.front()); }
+  void record(device::Event& /*event*/) override {}
+  void wait(const device::Event& /*event*/) override {}
+  void signal(device::FlagValue /*flag*/) override {}
+  void wait(std::span<const device::FlagValue> /*flags*/) override {}
+  void synchronize() override {}
+  void* stream() const override { return nullptr; }
+  int processors() const override { return 1; }
+
+ private:
+  std::function<void(const device::ByteCopy&)> copy_;
+};
+
+/// The fabric of three ranks after the check. Rank 1's peer copies go through `faulty`.
+Fabric checked_fabric(const std::function<void(const device::ByteCopy&)>& faulty, bool may_stage) {
+  const device::Memory memory = make_board_memory(3);
+  std::vector fabrics(3, Fabric::uniform(3, 1, Route::Direct));
+  run_on_threads(3, [&](int rank) {
+    const auto context = device::open_context(Device{});
+    Board board = seat(memory, rank, 3);
+    // A good link repeats a copy at no cost, so that no busy machine can make it look slow.
+    FaultyQueue good([last = static_cast<std::byte*>(nullptr)](const auto& copy) mutable {
+      std::memcpy(copy.to, copy.from, std::exchange(last, copy.to) == copy.to ? 0 : copy.bytes);
+    });
+    FaultyQueue bad(faulty);
+    runtime::check_peer_copies(board, fabrics[rank], *context,
+                               *transport::make_host_transport(*context), rank == 1 ? bad : good,
+                               may_stage);
+  });
+  EXPECT_EQ(fabrics[0].routes, fabrics[1].routes);
+  EXPECT_EQ(fabrics[0].routes, fabrics[2].routes);
+  return fabrics[0];
+}
+
+void deliver_zeros(const device::ByteCopy& copy) { std::memset(copy.to, 0, copy.bytes); }
+
+void crawl(const device::ByteCopy& copy) {
+  std::this_thread::sleep_for(60ms);
+  std::memcpy(copy.to, copy.from, copy.bytes);
+}
+
+TEST(PeerCheck, StagesThePairsWhoseCopiesAreWrongOrSlowAndSaysSo) {
+  Fabric expected = Fabric::uniform(3, 1, Route::Direct);
+  expected.routes[1 * 3 + 0] = expected.routes[1 * 3 + 2] = Route::Staged;
+  for (const auto& [copy, words] : {std::pair(&deliver_zeros, "rank 1 to rank 2 deliver wrong data"),
+                                    std::pair(&crawl, "rank 1 to rank 0 are slower than staging")}) {
+    ::testing::internal::CaptureStderr();
+    EXPECT_EQ(checked_fabric(copy, true).routes, expected.routes);
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, words, ::testing::internal::GetCapturedStderr());
+  }
+}
+
+TEST(PeerCheck, RefusesWrongCopiesThatTheCallerAskedFor) {
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "transport is 'ipc', but peer copies from rank 1",
+                      message_of<DeviceError>([] { checked_fabric(deliver_zeros, false); }));
+  EXPECT_FALSE(checked_fabric(crawl, false).has(Route::Staged));
+}
+
+}  // namespace
+}  // namespace seqweave::testing

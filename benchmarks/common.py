@@ -78,7 +78,12 @@ def flex_mask(
     counts = keep.sum(-1).int()
     columns = keep.int().argsort(dim=-1, descending=True, stable=True).int()
     return flex_attention.BlockMask.from_kv_blocks(
-        torch.zeros_like(counts), torch.zeros_like(columns), counts, columns, BLOCK_SIZE=block_size, seq_lengths=tokens and (tokens, tokens)
+        torch.zeros_like(counts),
+        torch.zeros_like(columns),
+        counts,
+        columns,
+        BLOCK_SIZE=block_size,
+        seq_lengths=tokens and (tokens, tokens),
     )
 
 

@@ -33,9 +33,9 @@ __global__ void fill(__nv_bfloat16* elements, std::size_t count) {
 
 void launch_copy_kernel(std::byte* device, std::byte* host, std::size_t bytes, int passes,
                         cudaStream_t stream) {
-  copy_both_ways<<<dim3(kBlocksEachWay, 2), kThreads, 0, stream>>>(
-      reinterpret_cast<uint4*>(device), reinterpret_cast<uint4*>(host), bytes / sizeof(uint4),
-      passes);
+  copy_both_ways<<<dim3(kBlocksEachWay, 2), kThreads, 0, stream>>>(reinterpret_cast<uint4*>(device),
+                                                                   reinterpret_cast<uint4*>(host),
+                                                                   bytes / sizeof(uint4), passes);
 }
 
 void launch_fill(std::byte* elements, std::size_t bytes) {

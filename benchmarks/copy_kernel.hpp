@@ -6,8 +6,8 @@
 
 namespace seqweave::benchmarks {
 
-/// Copies with multiprocessors, as NCCL does without peer access: `bytes` go from `device` to `host`
-/// and as many the other way, `passes` times over. Both buffers hold twice `bytes`.
+/// Copies with multiprocessors, as NCCL does without peer access: `bytes` go from `device` to
+/// `host` and as many the other way, `passes` times over. Both buffers hold twice `bytes`.
 void launch_copy_kernel(std::byte* device, std::byte* host, std::size_t bytes, int passes,
                         cudaStream_t stream);
 

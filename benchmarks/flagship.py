@@ -71,7 +71,9 @@ class Bench:
         for label, placed, options in ABLATION:
             cells = []
             for count, ranks in self.ranks.items():
-                ranks.load(self.layer, self.placed[count] if placed else self.layer.contiguous(count))
+                ranks.load(
+                    self.layer, self.placed[count] if placed else self.layer.contiguous(count)
+                )
                 timing = ranks.time(self.repeats, **options)
                 cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
             print_row(label, *cells)
@@ -123,7 +125,9 @@ def main() -> None:
 
     bench = Bench(arguments.windows, arguments.ranks, arguments.repeats)
     print(f"Scale model on {common.describe_machine()}")
-    print(f"{bench.layer.name}: density {bench.layer.density:.3f}, {bench.layer.flops / 1e12:.1f} TFLOP")
+    print(
+        f"{bench.layer.name}: density {bench.layer.density:.3f}, {bench.layer.flops / 1e12:.1f} TFLOP"
+    )
     for part in arguments.only:
         getattr(bench, part)()
 

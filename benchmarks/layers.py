@@ -41,7 +41,9 @@ class Layer:
         self.keep = None if keep is None else keep.cuda().expand(1, heads, -1, -1)
         self.density = 1.0 if self.keep is None else self.keep.float().mean().item()
         self.flops = 4 * tokens**2 * heads * head_dim * self.density
-        self.rows = torch.cat([torch.randperm(tokens)[:252], torch.arange(tokens - 4, tokens)]).cuda()
+        self.rows = torch.cat(
+            [torch.randperm(tokens)[:252], torch.arange(tokens - 4, tokens)]
+        ).cuda()
         self.exact = self._attend_rows(torch.float64)
         self.tolerance = 2 * (self._attend_rows(torch.bfloat16) - self.exact).abs().max().item()
 
@@ -100,7 +102,9 @@ def kept_blocks(mask: seqweave.BlockMask, tokens: int) -> torch.Tensor:
     block_of = torch.arange(tokens, device="cuda") // common.BLOCK
     blocks = math.ceil(tokens / common.BLOCK)
     heads = math.ceil(blocks / 128)
-    marks = torch.nn.functional.one_hot(block_of, 128 * heads).view(1, tokens, heads, 128).bfloat16()
+    marks = (
+        torch.nn.functional.one_hot(block_of, 128 * heads).view(1, tokens, heads, 128).bfloat16()
+    )
     zeros = torch.zeros_like(marks)
     shares = seqweave.attention(zeros, zeros, marks, mask=mask)[0, :: common.BLOCK].flatten(1)
     return shares[None, None, :, :blocks] > 0

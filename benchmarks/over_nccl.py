@@ -36,7 +36,9 @@ class Peers:
         self.tiles = None if whole else {"BLOCK_M": block, "BLOCK_N": block}
 
     def ulysses(self) -> torch.Tensor:
-        by_heads = (all_to_all(x[0].unflatten(1, (self.size, -1)).transpose(0, 1)) for x in self.shard)
+        by_heads = (
+            all_to_all(x[0].unflatten(1, (self.size, -1)).transpose(0, 1)) for x in self.shard
+        )
         out = self.attend_heads(*(x.flatten(0, 1).transpose(0, 1)[None] for x in by_heads))
         by_tokens = all_to_all(out[0].transpose(0, 1).unflatten(0, (self.size, -1)))
         return by_tokens.transpose(0, 1).flatten(1, 2)[None]
@@ -55,7 +57,11 @@ class Peers:
             requests = dist.batch_isend_irecv(hop) if step + 1 < self.size else []
             mask = self.ring_masks[(self.rank - step) % self.size]
             part, part_lse = compiled_flex(
-                q, *held.transpose(2, 3), block_mask=mask, return_lse=True, kernel_options=self.tiles
+                q,
+                *held.transpose(2, 3),
+                block_mask=mask,
+                return_lse=True,
+                kernel_options=self.tiles,
             )
             weight = torch.sigmoid(part_lse - lse).nan_to_num(0)
             out, lse = out.lerp(part.float(), weight[..., None]), lse.logaddexp(part_lse)
@@ -96,7 +102,10 @@ def compare(windows: Path | None, repeats: int) -> None:
         jobs = {
             "Ulysses over NCCL": (peers.ulysses, consecutive),
             "Ring over NCCL": (peers.ring, consecutive),
-            "seqweave": (lambda: group.attention(*shard, mask=layer.mask, placement=placement), placed),
+            "seqweave": (
+                lambda: group.attention(*shard, mask=layer.mask, placement=placement),
+                placed,
+            ),
         }
         times = {}
         for name, (job, positions) in jobs.items():
@@ -117,7 +126,9 @@ def compare(windows: Path | None, repeats: int) -> None:
         print(f"{layer.name}, no text; seqweave chose {stats.strategy} over {stats.transport}")
         common.print_head("Engine", "ms", "Over Ulysses")
         for name, timing in times.items():
-            common.print_row(name, timing, f"{times['Ulysses over NCCL'].median / timing.median:.2f}x")
+            common.print_row(
+                name, timing, f"{times['Ulysses over NCCL'].median / timing.median:.2f}x"
+            )
         common.print_head("All-to-all", "GB/s received by a rank")
         common.print_row("NCCL", f"{moved / theirs.median / 1e6:.1f}")
         common.print_row("seqweave, packing included", f"{moved / ours.median / 1e6:.1f}")

@@ -59,7 +59,8 @@ class Traffic {
         transport::make_host_transport(context)->allocate(runtime::Board::bytes(kRanks)).memory;
     for (int rank = 0; rank < kRanks; ++rank) {
       Member& member = members_[rank];
-      member.membership.emplace(runtime::Board(board, rank, std::vector(kRanks, getpid()), {}), fabric);
+      member.membership.emplace(runtime::Board(board, rank, std::vector(kRanks, getpid()), {}),
+                                fabric);
       member.executor.emplace(context, *member.membership, runtime::Kernels::load("auto", context),
                               false);
       member.queue = context.make_queue();
@@ -98,13 +99,16 @@ class Traffic {
       auto& arena = model[{rank, plan::Space::Arena, 0}];
       arena.resize(plan_.footprints[rank].arena_bytes / kRowBytes);
       std::ranges::generate(arena, [&] { return ++next; });
-      model[{rank, plan::Space::Staging, 0}].resize(plan_.footprints[rank].staging_bytes / kRowBytes);
+      model[{rank, plan::Space::Staging, 0}].resize(plan_.footprints[rank].staging_bytes /
+                                                    kRowBytes);
       check(cudaMemcpy2D(arena_of(rank), kRowBytes, arena.data(), sizeof(int), sizeof(int),
-                         arena.size(), cudaMemcpyDefault), "numbering rows");
+                         arena.size(), cudaMemcpyDefault),
+            "numbering rows");
     }
     run();
     const auto row = [&](plan::Address address) {
-      return model[{address.rank(), address.space(), 0}].begin() + address.offset_bytes() / kRowBytes;
+      return model[{address.rank(), address.space(), 0}].begin() +
+             address.offset_bytes() / kRowBytes;
     };
     for (const plan::Operation& operation : plan_.operations) {
       if (operation.lane != plan::Lane::Compute) {
@@ -117,7 +121,8 @@ class Traffic {
       const std::vector<int>& expected = model[{rank, plan::Space::Arena, 0}];
       std::vector<int> found(expected.size());
       check(cudaMemcpy2D(found.data(), sizeof(int), arena_of(rank), kRowBytes, sizeof(int),
-                         found.size(), cudaMemcpyDefault), "reading rows");
+                         found.size(), cudaMemcpyDefault),
+            "reading rows");
       if (found != expected) {
         fail<Error>("rank {} got the wrong rows", rank);
       }
@@ -235,7 +240,8 @@ void compare(const std::string& windows) {
       {"The runtime alone", false, traffic.bytes(), nothing, [&] { traffic.run(); }},
       {"Plain copies beside attention", true, chunk_bytes, nothing, plain},
       {"The runtime beside attention", true, traffic.bytes(), nothing, [&] { traffic.run(); }},
-      {"A copy kernel beside attention", true, chunk_bytes, copy_kernel, [&] { up->synchronize(); }}};
+      {"A copy kernel beside attention", true, chunk_bytes, copy_kernel,
+       [&] { up->synchronize(); }}};
   for (int round = 0; round < 7; ++round) {
     for (Mover& mover : movers) {
       // Each measurement starts from the clock that attention sustains.
@@ -252,14 +258,22 @@ void compare(const std::string& windows) {
     }
   }
 
-  fmt::print("{}; {:.2f} GB\n\n", context->properties().name, static_cast<double>(traffic.bytes()) / 1e9);
-  fmt::print("| | GB/s to the GPU | Of plain copies | Attention, ms | Slower by |\n|---|---|---|---|---|\n");
+  fmt::print("{}; {:.2f} GB\n\n", context->properties().name,
+             static_cast<double>(traffic.bytes()) / 1e9);
+  fmt::print(
+      "| | GB/s to the GPU | Of plain copies | Attention, ms | Slower by "
+      "|\n|---|---|---|---|---|\n");
   for (const Mover& mover : movers) {
     const double rate = median(mover.rates);
     const double time = median(mover.attention_times);
     fmt::print("| {} | {} | {} |\n", mover.name,
-               mover.bytes > 0 ? fmt::format("{:.1f} | {:.0f}%", rate, 100 * rate / median(movers[1].rates)) : "|",
-               mover.beside_attention ? fmt::format("{:.1f} | {:.1f}%", time, 100 * (time / median(movers[0].attention_times) - 1)) : "|");
+               mover.bytes > 0
+                   ? fmt::format("{:.1f} | {:.0f}%", rate, 100 * rate / median(movers[1].rates))
+                   : "|",
+               mover.beside_attention
+                   ? fmt::format("{:.1f} | {:.1f}%", time,
+                                 100 * (time / median(movers[0].attention_times) - 1))
+                   : "|");
   }
 }
 

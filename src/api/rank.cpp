@@ -106,8 +106,8 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
           : strategist_->plan(
                 problem, options.mask, fabric,
                 {strategy, options.overlap, options.ulysses_degree, options.ring_degree});
-  log(rank_, "planned {} for {} tokens: {} operations", to_string(planned.strategy), problem.tokens(),
-      planned.plan.operations.size());
+  log(rank_, "planned {} for {} tokens: {} operations", to_string(planned.strategy),
+      problem.tokens(), planned.plan.operations.size());
   if (switched_on("SEQWEAVE_VERIFY") && rank_ == 0) {
     verify::verify(problem, planned.plan);
   }

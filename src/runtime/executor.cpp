@@ -14,7 +14,8 @@ constexpr int kCompute = static_cast<int>(Lane::Compute);
 constexpr int kSend = static_cast<int>(Lane::Send);
 constexpr int kReceive = static_cast<int>(Lane::Receive);
 constexpr int kNetwork = static_cast<int>(Lane::Network);
-constexpr std::array<const char*, plan::kLanes> kLaneNames = {"compute", "send", "receive", "network"};
+constexpr std::array<const char*, plan::kLanes> kLaneNames = {"compute", "send", "receive",
+                                                              "network"};
 
 kernels::AttentionTensors bind_attention(const Program& program, const Call& call,
                                          const Workspace& workspace) {

@@ -17,8 +17,8 @@ class Watchdog {
   /// `network` may be null.
   Watchdog(Board& board, transport::Network* network);
 
-  /// While the guard lives, the queues count as busy whatever the counters say: a call that was given up
-  /// leaves work on the transfer lanes that nothing joins.
+  /// While the guard lives, the queues count as busy whatever the counters say: a call that was
+  /// given up leaves work on the transfer lanes that nothing joins.
   [[nodiscard]] device::Guard watch_drain() {
     draining_ = true;
     return {this, [](Watchdog* self) { self->draining_ = false; }};

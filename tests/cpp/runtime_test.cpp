@@ -41,7 +41,8 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
   const LateNetwork network(given.ranks());
   run_on_threads(given.ranks(), [&](int rank) {
     const bool slow = rank == static_cast<int>(seed % given.ranks());
-    const auto context = open_jittery_context({seed * 1000 + rank * 10, slow ? 600 : 50, seed % 4 == 3});
+    const auto context =
+        open_jittery_context({seed * 1000 + rank * 10, slow ? 600 : 50, seed % 4 == 3});
     const auto plain = device::open_context(Device{});
     const auto queue = context->make_queue();
     runtime::Membership membership = {seat(board, rank, given.ranks()), fabric};
@@ -57,7 +58,8 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
     }
     for (std::size_t call = 0; call < 2 * plans.size(); ++call) {
       const Numbers& inputs = numbers[call % 2];
-      const auto& [video, text] = calls.emplace_back(inputs.video(*plain, rank), inputs.text(*plain));
+      const auto& [video, text] =
+          calls.emplace_back(inputs.video(*plain, rank), inputs.text(*plain));
       executor.run(programs[call % plans.size()],
                    check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue);
       const plan::Load load = loads(plans[call % plans.size()])[rank];
@@ -87,7 +89,8 @@ TEST(Executor, IsRightHoweverLateItsQueuesAndNetworksAre) {
 /// Copies through a function of the test's.
 class FaultyQueue final : public device::Queue {
  public:
-  explicit FaultyQueue(std::function<void(const device::ByteCopy&)> copy) : copy_(std::move(copy)) {}
+  explicit FaultyQueue(std::function<void(const device::ByteCopy&)> copy)
+      : copy_(std::move(copy)) {}
 
   void copy(std::span<const device::ByteCopy> copies) override { copy_(copies.front()); }
   void record(device::Event& /*event*/) override {}
@@ -133,8 +136,9 @@ void crawl(const device::ByteCopy& copy) {
 TEST(PeerCheck, StagesThePairsWhoseCopiesAreWrongOrSlowAndSaysSo) {
   Fabric expected = Fabric::uniform(3, 1, Route::Direct);
   expected.routes[1 * 3 + 0] = expected.routes[1 * 3 + 2] = Route::Staged;
-  for (const auto& [copy, words] : {std::pair(&deliver_zeros, "rank 1 to rank 2 deliver wrong data"),
-                                    std::pair(&crawl, "rank 1 to rank 0 are slower than staging")}) {
+  for (const auto& [copy, words] :
+       {std::pair(&deliver_zeros, "rank 1 to rank 2 deliver wrong data"),
+        std::pair(&crawl, "rank 1 to rank 0 are slower than staging")}) {
     ::testing::internal::CaptureStderr();
     EXPECT_EQ(checked_fabric(copy, true).routes, expected.routes);
     EXPECT_PRED_FORMAT2(::testing::IsSubstring, words, ::testing::internal::GetCapturedStderr());

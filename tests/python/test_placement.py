@@ -140,7 +140,8 @@ def test_a_topology_keeps_traffic_off_the_slow_links():
 def test_is_the_same_on_every_machine():
     mask = masks.sliding_tile((4, 6, 6), (1, 1, 1), [(3, 3, 1), (1, 3, 3), (4, 1, 1)])
     digest = hashlib.sha256(json.dumps(shards(place(mask, 4))).encode()).hexdigest()
-    assert digest[:16] == "DIGEST"
+    # Ranks on different machines each compute it, so it may depend on no library or clock.
+    assert digest[:16] == "124a46463c273f11"
 
 
 def test_attention_with_a_placement_moves_the_rows_counted(device):

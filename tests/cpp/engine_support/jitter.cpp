@@ -91,7 +91,8 @@ class LateQueue final : public device::Queue {
 
   void wait(std::span<const device::FlagValue> flags) override {
     for (const device::FlagValue flag : flags) {
-      post([flag] { spin_until([&] { return std::atomic_ref(*flag.flag).load() >= flag.value; }); });
+      post(
+          [flag] { spin_until([&] { return std::atomic_ref(*flag.flag).load() >= flag.value; }); });
     }
   }
 

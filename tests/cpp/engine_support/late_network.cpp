@@ -18,7 +18,7 @@ struct LateNetwork::State {
   std::mutex mutex;
   std::barrier<> meeting;
   std::map<std::pair<int, int>, std::deque<Message>> unreceived;  ///< By sender and receiver.
-  std::map<std::array<int, 3>, std::uint64_t> counters;  ///< By owner, writer and channel.
+  std::map<std::array<int, 3>, std::uint64_t> counters;           ///< By owner, writer and channel.
   std::vector<std::vector<std::byte>> arenas;
 
   template <class Condition>

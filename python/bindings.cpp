@@ -146,22 +146,21 @@ void bind_group(nb::module_& module) {
       .def_prop_ro("ordinal", [](const Group& group) {
         return group.device().kind == DeviceKind::Cpu ? -1 : group.device().index;
       });
-  module.def(
-      "join_group",
-      [](int rank, int size, const nb::callable& all_gather, const nb::callable& connect,
-         std::optional<std::int64_t> node, int ordinal, const std::string& transport,
-         const std::string& kernel, double timeout_seconds, const std::optional<Topology>& topology) {
-        const auto make_messenger = [&] {
-          const nb::gil_scoped_acquire gil;
-          return wrap_messenger(connect());
-        };
-        GroupOptions options = group_options(transport, kernel, timeout_seconds, topology);
-        options.node = node;
-        Bootstrap bootstrap = to_bootstrap(rank, size, all_gather);
-        bootstrap.connect = make_messenger;
-        const nb::gil_scoped_release no_gil;
-        return Group(bootstrap, to_device(ordinal), options);
-      });
+  module.def("join_group", [](int rank, int size, const nb::callable& all_gather,
+                              const nb::callable& connect, std::optional<std::int64_t> node,
+                              int ordinal, const std::string& transport, const std::string& kernel,
+                              double timeout_seconds, const std::optional<Topology>& topology) {
+    const auto make_messenger = [&] {
+      const nb::gil_scoped_acquire gil;
+      return wrap_messenger(connect());
+    };
+    GroupOptions options = group_options(transport, kernel, timeout_seconds, topology);
+    options.node = node;
+    Bootstrap bootstrap = to_bootstrap(rank, size, all_gather);
+    bootstrap.connect = make_messenger;
+    const nb::gil_scoped_release no_gil;
+    return Group(bootstrap, to_device(ordinal), options);
+  });
   module.def("decline_group",
              [](int rank, int size, const nb::callable& all_gather, const std::string& reason) {
                Group::decline(to_bootstrap(rank, size, all_gather), reason);
@@ -169,10 +168,12 @@ void bind_group(nb::module_& module) {
   module.def(
       "local_groups",
       [](const std::vector<int>& ordinals, const std::vector<std::int64_t>& nodes,
-         const std::string& transport, const std::string& kernel, double timeout_seconds, const std::optional<Topology>& topology) {
+         const std::string& transport, const std::string& kernel, double timeout_seconds,
+         const std::optional<Topology>& topology) {
         std::vector<Device> devices(ordinals.size());
         std::ranges::transform(ordinals, devices.begin(), to_device);
-        return Group::local(devices, group_options(transport, kernel, timeout_seconds, topology), nodes);
+        return Group::local(devices, group_options(transport, kernel, timeout_seconds, topology),
+                            nodes);
       },
       WithoutGil());
 }

@@ -121,7 +121,9 @@ class Group:
         )
         labels = [_arguments.integer(f"nodes[{rank}]", one) for rank, one in enumerate(labels)]
         groups = []
-        for core in _core.local_groups(ordinals, labels, *_settings(transport, kernel, timeout, topology)):
+        for core in _core.local_groups(
+            ordinals, labels, *_settings(transport, kernel, timeout, topology)
+        ):
             group = cls.__new__(cls)
             group._core = core
             groups.append(group)

@@ -1,18 +1,18 @@
 #include "api/strategist.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "choice/choice.hpp"
 #include "machine/position.hpp"
+#include "runtime/introductions.hpp"
 
 namespace seqweave {
 namespace {
 
 struct Report {
-  std::array<char, 512> error{};
+  runtime::Text<512> error;
   std::uint64_t given = 0;  ///< The hash of the caller's topology, if there is one.
   machine::Position position;
   machine::KnownRates rates;  ///< From rank 0.
@@ -34,16 +34,6 @@ Report make_report(const Bootstrap& bootstrap, Device device, int processors,
   return report;
 }
 
-std::vector<Report> all_gather(const Bootstrap& bootstrap, const Report& mine) {
-  std::vector all(bootstrap.size, mine);
-  if (bootstrap.size > 1) {
-    const std::vector<std::byte> bytes = bootstrap.all_gather(std::as_bytes(std::span(&mine, 1)));
-    std::memcpy(static_cast<void*>(all.data()), bytes.data(),
-                std::min(bytes.size(), all.size() * sizeof(Report)));
-  }
-  return all;
-}
-
 }  // namespace
 
 Strategist::Strategist(const Bootstrap& bootstrap, Device device, int processors,
@@ -52,20 +42,9 @@ Strategist::Strategist(const Bootstrap& bootstrap, Device device, int processors
       device_(device),
       topology_(options.topology),
       on_warning_(options.on_warning) {
-  Report mine;
-  try {
+  const auto all = runtime::confer<Report>(bootstrap, [&](Report& mine) {
     mine = make_report(bootstrap, device, processors, topology_);
-  } catch (const std::exception& error) {
-    std::string_view(error.what()).copy(mine.error.data(), mine.error.size() - 1);
-    all_gather(bootstrap, mine);
-    throw;
-  }
-  const std::vector<Report> all = all_gather(bootstrap, mine);
-  for (std::size_t rank = 0; rank < all.size(); ++rank) {
-    if (all[rank].error.front() != '\0') {
-      fail<GroupError>("rank {} could not join the group: {}", rank, all[rank].error.data());
-    }
-  }
+  });
   std::vector<machine::Position> positions;
   for (const Report& report : all) {
     if (report.given != all.front().given) {

@@ -1,4 +1,4 @@
-"""Times seqweave against Ulysses with PyTorch's kernels. Every answer is checked before it is timed.
+"""Times seqweave against Ulysses with PyTorch's kernels. Every answer is checked first.
 
 Alone, it runs on the scale model: one GPU that stands in for a PCIe server. Under torchrun it runs
 one rank on each GPU, against Ulysses and ring attention over NCCL.
@@ -6,7 +6,6 @@ one rank on each GPU, against Ulysses and ring attention over NCCL.
 
 import argparse
 import os
-import statistics
 from pathlib import Path
 
 import common
@@ -47,7 +46,6 @@ class Bench:
         print_head(
             "Ranks", "Stock peer, ms", "Tuned peer, ms", "`auto`, ms", "Chosen", "Over stock",
             "Over tuned", "Link, GB/s", "Floor, ms", "Over the floor", "Workspace, shards",
-            "Host time, ms",
         )  # fmt: skip
         for count, ranks in self.ranks.items():
             link = Link(layer, count)
@@ -63,7 +61,6 @@ class Bench:
                 f"{stock.median / ours.median:.2f}x", f"{tuned.median / ours.median:.2f}x",
                 f"{link_rate / 1e6:.0f}", f"{floor:.1f}", f"{ours.median / floor:.2f}x",
                 f"{ranks.workspace_shards():.1f}",
-                f"{1e3 * statistics.median(ranks.host_seconds):.2f}",
             )  # fmt: skip
 
     def ablation(self) -> None:
@@ -125,9 +122,8 @@ def main() -> None:
 
     bench = Bench(arguments.windows, arguments.ranks, arguments.repeats)
     print(f"Scale model on {common.describe_machine()}")
-    print(
-        f"{bench.layer.name}: density {bench.layer.density:.3f}, {bench.layer.flops / 1e12:.1f} TFLOP"
-    )
+    layer = bench.layer
+    print(f"{layer.name}: density {layer.density:.3f}, {layer.flops / 1e12:.1f} TFLOP")
     for part in arguments.only:
         getattr(bench, part)()
 

@@ -5,7 +5,6 @@ and down again.
 """
 
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -106,7 +105,6 @@ class Ranks:
     def __init__(self, count: int) -> None:
         self.groups = seqweave.Group.local(["cuda:0"] * count, transport="staged")
         self.pool = ThreadPoolExecutor(count)
-        self.host_seconds = [0.0] * count
 
     def load(self, layer: Layer, placement: seqweave.Placement) -> None:
         self.layer, self.placement = layer, placement
@@ -118,13 +116,9 @@ class Ranks:
         options = {"mask": self.layer.mask, "placement": self.placement, **options}
 
         def call_one(group: seqweave.Group) -> tuple[torch.Tensor, ...]:
-            start = time.perf_counter()
             if self.layer.text_tokens:
-                outs = group.joint_attention(*self.shards[group.rank], *self.text, **options)
-            else:
-                outs = (group.attention(*self.shards[group.rank], **options),)
-            self.host_seconds[group.rank] = time.perf_counter() - start
-            return outs
+                return group.joint_attention(*self.shards[group.rank], *self.text, **options)
+            return (group.attention(*self.shards[group.rank], **options),)
 
         return list(self.pool.map(call_one, self.groups))
 

@@ -68,6 +68,8 @@ class Traffic {
       for (runtime::Instruction& instruction : member.program.instructions) {
         if (instruction.lane == plan::Lane::Compute) {
           instruction.work = std::vector<runtime::Transfer>();
+        } else if (instruction.lane == plan::Lane::Receive) {
+          member.last_receive = std::max(member.last_receive, instruction.sequence);
         }
       }
     }
@@ -82,10 +84,10 @@ class Traffic {
       const device::Guard active = context_.activate();
       Member& member = members_[rank];
       member.executor->run(member.program, {}, *member.queue);
-      for (runtime::Signal end : member.program.ends.near) {
-        end.value += calls_ * runtime::kSignalsPerCall;
-        member.membership->board.await_reached(end, "move its rows");
-      }
+      member.membership->board.await_reached(
+          {rank, static_cast<int>(plan::Lane::Receive),
+           calls_ * runtime::kSignalsPerCall + member.last_receive},
+          "move its rows");
     });
   }
 
@@ -105,6 +107,7 @@ class Traffic {
                          arena.size(), cudaMemcpyDefault),
             "numbering rows");
     }
+    check(cudaDeviceSynchronize(), "numbering rows");
     run();
     const auto row = [&](plan::Address address) {
       return model[{address.rank(), address.space(), 0}].begin() +
@@ -135,6 +138,7 @@ class Traffic {
     std::unique_ptr<device::Queue> queue;
     runtime::Program program;
     std::optional<runtime::Executor> executor;
+    std::uint64_t last_receive = 0;
   };
 
   std::byte* arena_of(int rank) const { return members_[rank].executor->workspace().arena(); }

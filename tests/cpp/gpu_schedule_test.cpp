@@ -69,6 +69,7 @@ TEST(GpuSchedule, EveryQueryMeetsEachPieceOnceAndSlotsAreDistinct) {
       std::vector<int> lengths(below(6));
       std::ranges::generate(lengths, [&] { return 1 + below(below(4) == 0 ? 30000 : 300); });
       add_run(work, below(3), 1 + below(trial % 2 == 0 ? 64 : 700), lengths);
+      work.queries.back().mask_row = trial % 3 == 0 && below(4) > 0 ? 0 : kNone;
     }
     const int processors = 1 + below(132);
     const Schedule schedule = make_schedule(work, kVariants, processors);
@@ -78,8 +79,10 @@ TEST(GpuSchedule, EveryQueryMeetsEachPieceOnceAndSlotsAreDistinct) {
     int slots = 0;
     for (const Tile& tile : schedule.tiles) {
       ASSERT_GE(tile.steps, 1);
-      walk(work, tile.queries, tile.skipped_rows, tile.steps * schedule.variant.step_pieces,
-           seen[tile.queries.query_row]);
+      // Under a dynamic mask, the device sets the steps to cover the tile's runs.
+      const int most = tile.queries.mask_row == kNone ? tile.steps * schedule.variant.step_pieces
+                                                      : std::numeric_limits<int>::max();
+      walk(work, tile.queries, tile.skipped_rows, most, seen[tile.queries.query_row]);
       rows[tile.queries.query_row] = tile.queries.rows;
       if (tile.part.count > 1) {
         ASSERT_EQ(tile.part.first_slot + tile.part.index, slots++);

@@ -63,7 +63,7 @@ class Area {
 
   /// Made at first use.
   std::span<KeyRun> lists(device::Context& context) {
-    constexpr std::size_t kRunsPerProcessor = 24576;
+    constexpr std::size_t kRunsPerProcessor = 32768;
     const std::size_t runs = kRunsPerProcessor * std::max(processors_, 16);
     const std::scoped_lock lock(mutex_);
     if (!lists_) {

@@ -131,8 +131,7 @@ class Dealer {
     int parts = 0;
     for (int done = 0; done < steps; ++parts) {
       const std::int64_t start = free_times_.top();
-      // Under a dynamic mask `steps` is only a bound, so there is no telling where to cut.
-      const bool may_cut = queries.mask_row == kNone && schedule_.slots + parts + 2 <= slot_limit_;
+      const bool may_cut = schedule_.slots + parts + 2 <= slot_limit_;
       const int taken = may_cut ? steps_to_take(start, steps - done, steps) : steps - done;
       free_times_.pop();
       free_times_.push(start + time_of(taken, schedule_.variant));
@@ -141,6 +140,11 @@ class Dealer {
         skip_steps(tile, done);
       }
       done += taken;
+      // The device counts the steps of a dynamic mask, so its parts are whole runs to choose from.
+      if (queries.mask_row != kNone) {
+        tile.skipped_rows = 0;
+        tile.queries.keys_end = done < steps ? run_at(queries, done) : queries.keys_end;
+      }
     }
     if (parts > 1) {
       for (int part = 0; part < parts; ++part) {
@@ -166,12 +170,20 @@ class Dealer {
     return worth_cutting ? static_cast<int>(fitting) : left;
   }
 
+  std::int64_t piece_at(const QueryRun& queries, int step) const {
+    return pieces_before_[queries.keys_begin] + std::int64_t{step} * schedule_.variant.step_pieces;
+  }
+
+  std::int32_t run_at(const QueryRun& queries, int step) const {
+    const auto after = std::ranges::upper_bound(pieces_before_, piece_at(queries, step));
+    return static_cast<std::int32_t>(after - 1 - pieces_before_.begin());
+  }
+
   void skip_steps(Tile& tile, int steps) const {
-    const std::int64_t piece = pieces_before_[tile.queries.keys_begin] +
-                               std::int64_t{steps} * schedule_.variant.step_pieces;
-    const auto run = std::ranges::upper_bound(pieces_before_, piece) - 1;
-    tile.queries.keys_begin = static_cast<std::int32_t>(run - pieces_before_.begin());
-    tile.skipped_rows = static_cast<std::int32_t>((piece - *run) * kPieceRows);
+    const std::int32_t run = run_at(tile.queries, steps);
+    tile.skipped_rows = static_cast<std::int32_t>(
+        (piece_at(tile.queries, steps) - pieces_before_[run]) * kPieceRows);
+    tile.queries.keys_begin = run;
   }
 
   Schedule schedule_;

@@ -136,7 +136,7 @@ class Examination {
                                 .heads = on_gpu() ? 16 : 2,
                                 .head_dim = 128,
                                 .text_tokens = 0,
-                                .density = (on_gpu() ? 0.03 : 0.12) / static_cast<double>(ranks),
+                                .density = 0.03 / static_cast<double>(ranks),
                                 .strategy = "ring"};
     const bool usual = transport != "ipc";
     const char* const advice =
@@ -222,7 +222,7 @@ void print_text(const Json& report) {
   }
   for (const Json& transport : report.at("transports")) {
     print_field(text_of(transport, "transport"),
-                fill_in("{} GB/s over {} ranks", transport, "gb_per_s", "ranks") +
+                fill_in("a ring moves {} GB/s over {} ranks", transport, "gb_per_s", "ranks") +
                     (transport.at("shared_device") == true ? " that share one device" : "") +
                     (transport.at("passed") == true ? "; the answer is right" : "; WRONG answer"));
   }

@@ -40,7 +40,9 @@ Topology read_topology(const PlanFlags& flags, const std::string& path) {
   }
   refuse_flag("--gpus", flags.gpus.has_value(), "a topology file");
   const std::size_t start = text.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  if (start == std::string::npos || text[start] != '{') {
+  const bool is_json = (start != std::string::npos && text[start] == '{') ||
+                       text.find("\"seqweave-") != std::string::npos;
+  if (!is_json) {
     return Topology::from_nvidia_smi(text, flags.nodes.value_or(1), flags.card);
   }
   refuse_flag("--nodes", flags.nodes.has_value(), "a JSON topology");

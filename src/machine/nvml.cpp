@@ -1,5 +1,5 @@
-#include "machine/library.hpp"
 #include "machine/position.hpp"
+#include "transport/library.hpp"
 
 namespace seqweave::machine {
 namespace {
@@ -33,7 +33,7 @@ struct Nvml {
 Nvml load() {
   Nvml nvml;
   try {
-    const Library library("libnvidia-ml.so.1", "the NVIDIA driver's utilities");
+    const transport::Library library("libnvidia-ml.so.1", "the NVIDIA driver's utilities");
     int (*initialise)() = nullptr;
     library.fetch(initialise, "nvmlInit_v2");
     library.fetch(nvml.find_device, "nvmlDeviceGetHandleByPciBusId_v2");

@@ -9,7 +9,7 @@
 #include <map>
 #include <memory>
 
-#include "machine/library.hpp"
+#include "transport/library.hpp"
 
 namespace seqweave::machine {
 namespace {
@@ -48,7 +48,7 @@ Branch climb(hwloc_obj_t device) {
 
 /// The library is loaded at run time, so that a wheel imports where it is missing.
 void read_tree(Tree& tree) {
-  const Library library("libhwloc.so.15", "hwloc 2 (libhwloc15 in Debian)");
+  const transport::Library library("libhwloc.so.15", "hwloc 2 (libhwloc15 in Debian)");
   decltype(&hwloc_topology_init) create = nullptr;
   decltype(&hwloc_topology_destroy) destroy = nullptr;
   decltype(&hwloc_topology_set_flags) set_flags = nullptr;

@@ -1,2 +1,2 @@
 seqweave_layer(report SOURCES activity.cpp canvas.cpp layer_plan.cpp picture.cpp trace.cpp
-  USES seqweave_choice)
+  USES seqweave_choice seqweave_transport)

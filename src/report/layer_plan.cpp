@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "report/data.hpp"
+#include "transport/transport.hpp"
 
 namespace seqweave {
 namespace {
@@ -29,35 +30,39 @@ void check_shape(const LayerShape& shape, DeviceKind device) {
 }
 
 /// The routes that a Group would take.
-Fabric make_fabric(const TopologyData& topology, const std::string& transport) {
+Fabric make_fabric(const Topology& machine, const std::string& name) {
+  using transport::Kind;
+  const TopologyData& topology = machine.data();
   const bool on_cpu = topology.kind == DeviceKind::Cpu;
-  const auto is = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, transport) > 0;
-  };
-  if (!(on_cpu ? is({"auto", "shm"}) : is({"auto", "ipc", "staged", "nccl", "nvshmem"}))) {
-    fail("transport is '{}'; expected {}", transport,
-         on_cpu ? "auto or shm for CPU ranks" : "auto, ipc, staged, nccl or nvshmem for GPU ranks");
+  const transport::Choice choice = transport::parse_choice(name);
+  if ((choice.within != Kind::Auto && on_cpu != (choice.within == Kind::Shm)) ||
+      (on_cpu && choice.between != Kind::Auto)) {
+    fail("transport is '{}', which is not for the topology's {} ranks; expected {}", name,
+         on_cpu ? "CPU" : "GPU", on_cpu ? "auto or shm" : "auto, ipc, staged, nccl or nvshmem");
   }
   std::vector<int> nodes(topology.ranks());
   std::ranges::transform(topology.sites, nodes.begin(), &Site::node);
   const int processors = std::ranges::max(topology.sites, {}, &Site::processors).processors;
-  Fabric fabric = Fabric::of_nodes(nodes, processors, Route::Direct,
-                                   on_cpu || is({"nccl"}) ? Route::Message : Route::Put);
+  const Route between = choice.between == Kind::Nvshmem ? Route::Put : Route::Message;
+  const bool network_alone =
+      choice.within == Kind::Auto && choice.between != Kind::Auto && machine.nodes() == 1;
+  const auto route_within_node = [&](int from, int to) {
+    const bool has_access = topology.connection(from, to).peer_access;
+    if (choice.within == Kind::Ipc && !has_access &&
+        topology.sites[from].device != topology.sites[to].device) {
+      fail("transport is '{}', but rank {} has no peer access to rank {}; expected auto or staged",
+           name, from, to);
+    }
+    const bool direct =
+        on_cpu || choice.within == Kind::Ipc || (choice.within == Kind::Auto && has_access);
+    return direct ? Route::Direct : Route::Staged;
+  };
+  Fabric fabric = Fabric::of_nodes(nodes, processors, Route::Direct, between);
   for (int from = 0; from < fabric.ranks; ++from) {
     for (int to = 0; to < fabric.ranks; ++to) {
-      if (on_cpu || from == to || nodes[from] != nodes[to]) {
-        continue;
-      }
-      const bool has_access = topology.connection(from, to).peer_access;
-      const bool one_gpu = topology.sites[from].device == topology.sites[to].device;
-      if (is({"ipc"}) && !has_access && !one_gpu) {
-        fail(
-            "transport is 'ipc', but rank {} has no peer access to rank {}; expected auto or "
-            "staged",
-            from, to);
-      }
-      if (is({"staged"}) || (!is({"ipc"}) && !has_access)) {
-        fabric.routes[from * fabric.ranks + to] = Route::Staged;
+      if (from != to && nodes[from] == nodes[to]) {
+        fabric.routes[from * fabric.ranks + to] =
+            network_alone ? between : route_within_node(from, to);
       }
     }
   }
@@ -115,8 +120,8 @@ std::string compare_with_others(const LayerPlanData& data, const std::vector<Can
                        chosen.strategy, other->strategy, ratio);
   }
   if (ratio < 1 + choice::kLeastGain) {
-    return fmt::format("{} and {} are within {:.0f}% of each other, and nothing is faster.",
-                       chosen.strategy, other->strategy, 100 * choice::kLeastGain);
+    return fmt::format("{} is as fast as any, to within {:.0f}%, and so is {}.", chosen.strategy,
+                       100 * choice::kLeastGain, other->strategy);
   }
   return fmt::format("{} is fastest; the next, {}, takes {:.2f} times as long.", chosen.strategy,
                      other->strategy, ratio);
@@ -129,7 +134,7 @@ LayerPlan plan_layer(const LayerShape& shape, const Topology& topology,
   check_shape(shape, topology.data().kind);
   const planner::Settings settings = {planner::parse_strategy(options.strategy), options.overlap,
                                       options.ulysses_degree, options.ring_degree};
-  Fabric fabric = make_fabric(topology.data(), options.transport);
+  Fabric fabric = make_fabric(topology, options.transport);
   Problem problem({shape.batch, shape.heads, shape.head_dim, shape.text_tokens, shape.type},
                   deal(shape.tokens, topology.ranks(), options.placement), options.mask,
                   options.placement);

@@ -22,6 +22,8 @@ constexpr double kPlotLeft = 80;
 constexpr double kPlotWidth = 900;
 constexpr double kSquare = 300;
 constexpr double kSquareGap = 25;
+/// A scale needs some length, even for a plan that takes no time.
+constexpr double kLeastSeconds = 1e-9;
 
 constexpr const char* kBlue = "#2f6fb5";
 constexpr std::array<const char*, Activity::Kinds> kActivityColours = {kBlue, "#444", "#e8932c",
@@ -40,8 +42,8 @@ double draw_candidates(Canvas& canvas, double top, const std::vector<Candidate>&
   canvas.text(kLeft, top, "Predicted time of each strategy", Style::Heading);
   for (const Candidate& candidate : candidates) {
     top += kRow;
-    const double bar =
-        kLongestBar * candidate.predicted_seconds / candidates.back().predicted_seconds;
+    const double bar = kLongestBar * candidate.predicted_seconds /
+                       std::max(candidates.back().predicted_seconds, kLeastSeconds);
     canvas.text(kPlotLeft - 8, top + 2, candidate.strategy, Style::Right);
     canvas.fill({kPlotLeft, top - 9, bar, 13},
                 candidate.strategy == chosen.strategy ? kBlue : "#b9c3cf");
@@ -88,11 +90,12 @@ double draw_timeline(Canvas& canvas, double top, const LayerPlanData& data) {
   const Box plot = {kPlotLeft, top + 12, kPlotWidth,
                     pitch * static_cast<double>(ceil_div(plan.ranks(), stride))};
   canvas.text(kLeft, top, fmt::format("Timeline of {}", data.chosen.strategy), Style::Heading);
-  draw_time_axis(canvas, plot, timeline.seconds);
+  const double seconds = std::max(timeline.seconds, kLeastSeconds);
+  draw_time_axis(canvas, plot, seconds);
 
   // Operations of a kind that are too close to tell apart become one bar.
   std::map<std::pair<int, Activity::Kind>, std::vector<Box>> bars;
-  const double scale = plot.width / timeline.seconds;
+  const double scale = plot.width / seconds;
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
     const plan::Operation& operation = plan.operations[index];
     if (operation.rank % stride != 0) {
@@ -228,6 +231,12 @@ void draw_masks(Canvas& canvas, Box square, const Problem& problem) {
               "holds the queries:");
   canvas.text(square.x, square.bottom() + 30,
               "strong where it holds the keys too, pale where another rank does.");
+  const int colours = std::min<int>(problem.ranks(), kRankColours.size());
+  for (int rank = 0; rank < colours; ++rank) {
+    const double x = square.x + kSquare + kSquareGap + 60 + 30 * rank;
+    canvas.fill({x, square.bottom() + 21, 10, 10}, kRankColours.at(rank));
+    canvas.text(x + 13, square.bottom() + 30, std::to_string(rank));
+  }
   for (int drawn = 0; drawn < 2 && !tallies.empty(); ++drawn) {
     const auto commonest =
         std::ranges::max_element(tallies, {}, [](const auto& entry) { return entry.second.first; });

@@ -11,6 +11,7 @@ std::string LayerPlan::trace() const {
   // Events are many and all their names are the library's own, so they need no JSON library.
   const plan::Plan& plan = data_->trial.planned.plan;
   std::vector<std::string> events;
+  events.reserve(plan.ranks() + plan.operations.size());
   // Viewers take process 0 for the system's own, and want threads numbered across processes.
   for (int rank = 0; rank < plan.ranks(); ++rank) {
     events.push_back(fmt::format(

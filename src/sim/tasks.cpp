@@ -77,12 +77,11 @@ TaskGraph make_tasks(const plan::Plan& plan, const TopologyData& topology) {
     int& last = last_in_queue[operation.rank * plan::kLanes +
                               (on_gpu ? static_cast<int>(operation.lane) : 0)];
     const int batch = batch_of(operation);
-    if (batch < 0 || last < 0 || graph.tasks[last].batch != batch) {
+    const bool is_new = batch < 0 || last < 0 || graph.tasks[last].batch != batch;
+    if (is_new) {
       const int added = static_cast<int>(graph.tasks.size());
-      const double latency_us = operation.lane == Lane::Network ? rates.network_us : 0;
-      graph.tasks.push_back({.rank = operation.rank,
-                             .batch = batch,
-                             .fixed_seconds = (rates.start_us + latency_us) * kMicrosecond});
+      graph.tasks.push_back(
+          {.rank = operation.rank, .batch = batch, .fixed_seconds = rates.start_us * kMicrosecond});
       if (last >= 0) {
         order(last, added);
       }
@@ -106,6 +105,9 @@ TaskGraph make_tasks(const plan::Plan& plan, const TopologyData& topology) {
       task.fixed_seconds += pieces * rates.piece_us * kMicrosecond;
       if (operation.lane == Lane::Network) {
         calls = pieces;
+        // Each put waits for the one before it, while the messages of a batch travel together.
+        const double trips = batch < 0 ? pieces : static_cast<double>(is_new);
+        task.fixed_seconds += trips * rates.network_us * kMicrosecond;
       } else if (on_gpu) {
         task.engine = 2 * devices[operation.rank] + (operation.lane == Lane::Receive ? 1 : 0);
       }

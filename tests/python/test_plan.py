@@ -96,8 +96,7 @@ def test_fewer_ranks_is_one_warning_for_each_plan():
     assert seqweave.plan(**WAN, topology=Topology.preset("nvswitch")).warning is None
     with local_groups("cpu", 2, topology=slow) as groups:
         with pytest.warns(RuntimeWarning, match="fewer ranks would be faster") as caught:
-            for tokens in (128, 128, 256, 128):
-                sharded(groups, *qkv(tokens))
+            [sharded(groups, *qkv(tokens)) for tokens in (128, 128, 256, 128)]
         assert [warning.filename.endswith("support.py") for warning in caught] == [True, True]
 
         tensors = qkv(64)

@@ -32,6 +32,14 @@ class Nodes {
   /// The first node's ranks, then the second's.
   const Ranks& order() const { return order_; }
 
+  /// Orders a sender's receivers, node by node. Between equal nodes, no two senders have the same
+  /// receiver in one turn.
+  int turn(int sender, int receiver) const {
+    const int size = static_cast<int>(members(of(receiver)).size());
+    return (of(sender) + count() - of(receiver)) % count() * static_cast<int>(order_.size()) +
+           (index(sender) + size - index(receiver)) % size;
+  }
+
   /// `order`, cut into parts of `size` ranks, which divides their number.
   std::vector<Ranks> cut(int size) const {
     std::vector<Ranks> parts;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "planner/nodes.hpp"
 
 namespace seqweave::planner {
 namespace {
@@ -132,9 +133,8 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
 std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric,
                              std::vector<CopyRun> runs) {
   // Each sender starts with a different receiver, so that no link serves all senders at once.
-  const auto turn = [&](const CopyRun& run) {
-    return (run.from.rank() + fabric.ranks - run.to.rank()) % fabric.ranks;
-  };
+  const Nodes nodes(fabric);
+  const auto turn = [&](const CopyRun& run) { return nodes.turn(run.from.rank(), run.to.rank()); };
   std::ranges::stable_sort(runs, {},
                            [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
 

@@ -1,6 +1,6 @@
 # The parsers, which benchmarks and fuzzers use too.
 seqweave_layer(files SOURCES host_tensor.cpp safetensors.cpp windows_file.cpp
-  USES seqweave::seqweave nlohmann_json::nlohmann_json)
+  USES seqweave_device nlohmann_json::nlohmann_json)
 target_include_directories(seqweave_files PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_executable(seqweave_cli
@@ -8,7 +8,7 @@ add_executable(seqweave_cli
   report_text.cpp run.cpp workload.cpp)
 target_compile_definitions(seqweave_cli PRIVATE SEQWEAVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(seqweave_cli
-  PRIVATE seqweave_files CLI11::CLI11)
+  PRIVATE seqweave_files seqweave::seqweave CLI11::CLI11)
 set_target_properties(seqweave_cli PROPERTIES
   OUTPUT_NAME seqweave RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 seqweave_warnings(seqweave_cli)

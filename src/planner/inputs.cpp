@@ -146,7 +146,7 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
   std::int64_t rows = 0;
   for (const bool whole : {false, true}) {
     for (const Piece* piece : wanted) {
-      if (crosses_network(draft_.fabric, owner, piece->worker) != whole) {
+      if (is_network(draft_.fabric.route(owner, piece->worker)) != whole) {
         continue;
       }
       const TokenSet& tokens = piece->layout->tokens();

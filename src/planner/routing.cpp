@@ -140,26 +140,30 @@ std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric,
 
   std::vector<CopyRun> staged;
   std::vector<CopyRun> messages;
+  // A copy engine serves one receiver after another. A network card serves them all at once, which
+  // keeps senders that have drifted apart from queueing for one receiver.
   std::map<std::pair<int, int>, Copy> writes;
+  std::map<int, Copy> puts;
   for (CopyRun& run : runs) {
     const Route route = fabric.route(run.from.rank(), run.to.rank());
     // Ranks learn each other's needs through the memory of their node.
-    if (fabric.nodes[run.from.rank()] != fabric.nodes[run.to.rank()] ||
-        crosses_network(fabric, run.from.rank(), run.to.rank())) {
+    if (fabric.nodes[run.from.rank()] != fabric.nodes[run.to.rank()] || is_network(route)) {
       run.gate = {};
     }
     if (route == Route::Staged) {
       staged.push_back(run);
+    } else if (route == Route::Direct) {
+      append_run(writes[{turn(run), run.from.rank()}].runs, run, builder.shape());
     } else {
-      append_run(route == Route::Message ? messages : writes[{turn(run), run.from.rank()}].runs,
-                 run, builder.shape());
+      append_run(route == Route::Put ? puts[run.from.rank()].runs : messages, run, builder.shape());
     }
   }
   builder.add_messages(messages);
+  for (auto& [sender, copy] : puts) {
+    builder.add(sender, Lane::Network, std::move(copy));
+  }
   for (auto& [turn_and_sender, copy] : writes) {
-    const int sender = turn_and_sender.second;
-    const bool put = fabric.route(sender, copy.runs.front().to.rank()) == Route::Put;
-    builder.add(sender, put ? Lane::Network : Lane::Send, std::move(copy));
+    builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
   }
   return add_staged(builder, fabric.ranks, staged);
 }

@@ -10,11 +10,6 @@ namespace seqweave::planner {
 /// Adds `run` to a table, as part of the last run if it continues that.
 void append_run(std::vector<plan::CopyRun>& runs, const plan::CopyRun& run, const Shape& shape);
 
-inline bool crosses_network(const Fabric& fabric, int sender, int receiver) {
-  const Route route = fabric.route(sender, receiver);
-  return route == Route::Put || route == Route::Message;
-}
-
 /// Adds the operations that carry runs between the arenas of different ranks, each by its pair's
 /// route, and then `forwards`, which may read what those wrote. Staged rows go up once, however
 /// many ranks want them, and equal runs enter another node once. Returns the staging buffers, for

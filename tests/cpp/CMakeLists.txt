@@ -24,7 +24,7 @@ target_sources(planning_tests PRIVATE simulator_test.cpp)
 set_source_files_properties(simulator_test.cpp
   PROPERTIES COMPILE_DEFINITIONS SEQWEAVE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_executable(engine_tests
-  engine_test.cpp runtime_test.cpp transport_test.cpp engine_support/cases.cpp
+  engine_test.cpp property_test.cpp runtime_test.cpp transport_test.cpp engine_support/cases.cpp
   engine_support/jitter.cpp engine_support/late_network.cpp engine_support/numbers.cpp)
 foreach(target planning_tests engine_tests)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

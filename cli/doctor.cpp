@@ -193,7 +193,7 @@ std::string fill_in(std::string_view form, const Json& object, Keys... keys) {
   return fmt::format(fmt::runtime(form), text_of(object, keys)...);
 }
 
-void print_text(const Json& report) {
+void print_findings(const Json& report) {
   for (const Json& device : report.at("devices")) {
     print_field(
         text_of(device, "device"),
@@ -240,7 +240,7 @@ bool run_doctor(const DoctorFlags& flags) {
   if (flags.json) {
     fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
   } else {
-    print_text(report);
+    print_findings(report);
   }
   return report.at("passed").get<bool>();
 }

@@ -159,6 +159,7 @@ void show_plan(const PlanFlags& flags) {
                    {"mask", outline.mask.description},
                    {"density", density},
                    {"placement", flags.placement},
+                   {"transport", flags.layer.transport},
                    {"topology", topology.describe()},
                    {"ranks", topology.ranks()},
                    {"nodes", topology.nodes()},
@@ -174,7 +175,8 @@ void show_plan(const PlanFlags& flags) {
                                       outline.name, shape.batch, shape.tokens, shape.text_tokens,
                                       shape.heads, shape.head_dim, to_string(shape.type)));
   print_field("mask", fmt::format("{}; density {:.3f}", outline.mask.description, density));
-  print_field("placement", flags.placement);
+  print_field("engine",
+              fmt::format("placement {}, transport {}", flags.placement, flags.layer.transport));
   print_field("machine", topology.describe());
   for (const std::string& note : topology.notes()) {
     print_field("note", note);

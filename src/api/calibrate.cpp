@@ -71,9 +71,10 @@ class Bench {
   }
 
   void time_copies(Measurements& rates) {
-    const std::array up = {device::ByteCopy{host_.get(), memory_.get(), bytes_}};
-    const std::array down = {
-        device::ByteCopy{memory_.get() + bytes_, host_.get() + bytes_, bytes_}};
+    // Plans copy in batches, which the driver may treat unlike single copies.
+    constexpr std::size_t kLargeBytes = std::size_t{4} << 20U;
+    const auto up = scatter(host_.get(), memory_.get(), kLargeBytes);
+    const auto down = scatter(memory_.get() + kLargeBytes, host_.get() + kLargeBytes, kLargeBytes);
     const device::ByteCopy within = {memory_.get() + bytes_, memory_.get(), bytes_};
     const double gigabytes = static_cast<double>(bytes_) / 1e9;
     rates["up_gb_per_s"] = gigabytes / seconds_of(up, {});
@@ -89,11 +90,8 @@ class Bench {
                                  first_->synchronize();
                                });
 
-    constexpr std::size_t kPieceBytes = std::size_t{64} << 10U;
-    std::vector<device::ByteCopy> pieces;
-    for (std::size_t offset = 0; offset < 2 * bytes_; offset += 2 * kPieceBytes) {
-      pieces.push_back({memory_.get() + offset, host_.get() + offset, kPieceBytes});
-    }
+    constexpr std::size_t kSmallBytes = std::size_t{64} << 10U;
+    const auto pieces = scatter(memory_.get(), host_.get(), kSmallBytes);
     const double extra_seconds = seconds_of({}, pieces) - gigabytes / rates["down_gb_per_s"];
     rates["piece_us"] = std::max(0.0, 1e6 * extra_seconds / static_cast<double>(pieces.size()));
   }
@@ -126,6 +124,16 @@ class Bench {
  private:
   static constexpr double kCopySeconds = 0.04;
 
+  /// Pieces with equal gaps between them, which make `bytes_` together.
+  std::vector<device::ByteCopy> scatter(std::byte* to, const std::byte* from,
+                                        std::size_t piece_bytes) const {
+    std::vector<device::ByteCopy> pieces;
+    for (std::size_t offset = 0; offset < 2 * bytes_; offset += 2 * piece_bytes) {
+      pieces.push_back({to + offset, from + offset, piece_bytes});
+    }
+    return pieces;
+  }
+
   double seconds_of(std::span<const device::ByteCopy> up, std::span<const device::ByteCopy> down) {
     return median_seconds(kCopySeconds, [&] {
       first_->copy(up);
@@ -139,7 +147,7 @@ class Bench {
   bool on_gpu_;
   std::unique_ptr<device::Context> context_;
   device::Guard active_;
-  std::size_t bytes_;  ///< Of one large copy. Each memory has room for two.
+  std::size_t bytes_;  ///< Of one timed copy. Each memory has twice as many.
   device::Memory memory_;
   device::Memory host_;
   std::unique_ptr<device::Queue> first_;

@@ -34,8 +34,10 @@ Activity activity_of(const plan::Operation& operation, const Shape& shape) {
   if (first.to.space() == Space::Staging) {
     return {Activity::Send, "copy to the host", bytes};
   }
-  return {operation.lane == Lane::Network ? Activity::Network : Activity::Send,
-          fmt::format("write to rank {}", first.to.rank()), bytes};
+  if (operation.lane == Lane::Network) {
+    return {Activity::Network, "write to other nodes", bytes};
+  }
+  return {Activity::Send, fmt::format("write to rank {}", first.to.rank()), bytes};
 }
 
 const char* lane_name(Lane lane) {

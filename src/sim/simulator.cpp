@@ -113,7 +113,7 @@ class Simulation {
 
   void end_leg(int index) {
     const Task& task = graph_.tasks[index];
-    if (++states_[index].legs_done == task.legs.size() || task.batch < 0) {
+    if (++states_[index].legs_done == task.legs.size() || !task.at_once) {
       go_on(index);
     }
   }
@@ -124,8 +124,10 @@ class Simulation {
       finish(index);
       return;
     }
-    const Leg& leg = task.legs[states_[index].legs_done];
-    flows_.start(path_of(leg), leg.bytes, {index, -1});
+    const auto waiting = std::span(task.legs).subspan(states_[index].legs_done);
+    for (const Leg& leg : task.at_once ? waiting : waiting.first(1)) {
+      flows_.start(path_of(leg), leg.bytes, {index, -1});
+    }
   }
 
   Path path_of(const Leg& leg) const {

@@ -105,9 +105,8 @@ TaskGraph make_tasks(const plan::Plan& plan, const TopologyData& topology) {
       task.fixed_seconds += pieces * rates.piece_us * kMicrosecond;
       if (operation.lane == Lane::Network) {
         calls = pieces;
-        // Each put waits for the one before it, while the messages of a batch travel together.
-        const double trips = batch < 0 ? pieces : static_cast<double>(is_new);
-        task.fixed_seconds += trips * rates.network_us * kMicrosecond;
+        task.at_once = true;
+        task.fixed_seconds += is_new ? rates.network_us * kMicrosecond : 0;
       } else if (on_gpu) {
         task.engine = 2 * devices[operation.rank] + (operation.lane == Lane::Receive ? 1 : 0);
       }

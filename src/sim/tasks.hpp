@@ -18,8 +18,7 @@ struct Leg {
 };
 
 /// What a queue does as one: an operation, or a rank's sends and receives of one batch. It takes
-/// its engine, spends its fixed time, and then moves its legs one after another, or its messages
-/// all at once.
+/// its engine, spends its fixed time, and then moves its legs.
 struct Task {
   int rank = 0;
   int engine = -1;  ///< A copy engine that serves one task at a time, if it needs one.
@@ -27,6 +26,7 @@ struct Task {
   double enqueued = 0;  ///< When the host has issued it.
   double fixed_seconds = 0;
   std::vector<Leg> legs;
+  bool at_once = false;  ///< Whether its legs move together, as over a network, or in turn.
   int waits = 0;
   std::vector<int> followers;
 };

@@ -140,6 +140,16 @@ TEST_F(Simulator, NvlinksAndNicsAreShared) {
   expect_ends({1, 1, 0.5});
 }
 
+TEST_F(Simulator, ThePutsOfAnOperationMoveTogether) {
+  machine_ = round_rates(Topology::preset("p4de", 1, 4));
+  write(0, 1, Lane::Network);
+  auto& runs = std::get<plan::Copy>(operations_.back().action).runs;
+  runs.push_back({arena(0), arena(2), kGigabyte, plan::RowKind::Byte});
+  write(3, 1, Lane::Network);
+  // In turn, the second put would start only after the first had shared its receiver for 1 s.
+  expect_ends({1, 1});
+}
+
 TEST_F(Simulator, AMessageWaitsForItsReceiver) {
   machine_ = round_rates(Topology::preset("p4de", 1, 2));
   upload(1);

@@ -1,6 +1,6 @@
 """Times the attention kernels on one device against PyTorch's, and prints a table of ratios.
 
-    python benchmarks/kernels.py [--windows FILE] [--only TEXT]
+    python benchmarks/attention_kernels.py [--windows FILE] [--only TEXT]
 
 Each answer, the peer's too, is checked against fp64 on sampled rows before it is timed. The two
 then take turns, each running until the card's clock has settled and then for a timed burst. Rows

@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from torch.nn.attention import flex_attention
 
+import seqweave
+
 GRID = (30, 48, 80)
 TILE = (6, 8, 8)
 VIDEO_TOKENS = math.prod(GRID)
@@ -87,30 +89,56 @@ def flex_mask(
     )
 
 
+def kept_blocks(mask: seqweave.BlockMask, tokens: int, heads: int) -> torch.Tensor:
+    """With equal scores, and values that name their block, the output shows what is kept."""
+    order = seqweave.Placement.contiguous(tokens, 1, mask).indices(0).cuda()
+    block = order.argsort() // BLOCK
+    columns = []
+    for names in torch.arange(block.max() + 1, device="cuda").split(HEAD_DIM):
+        v = block.new_zeros(1, tokens, 1, HEAD_DIM, dtype=torch.bfloat16)
+        v[0, :, 0, : len(names)] = block[:, None] == names
+        v = v.expand(-1, -1, heads, -1)
+        out = seqweave.attention(0 * v, v, v, mask=mask)
+        columns.append(out[:, order[::BLOCK], :, : len(names)] > 0)
+    return torch.cat(columns, 3).transpose(1, 2).contiguous()
+
+
+def milliseconds(job: Callable[[], object]) -> float:
+    """From an idle GPU to an idle GPU."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    job()
+    torch.cuda.synchronize()
+    return 1e3 * (time.perf_counter() - start)
+
+
 class Timing:
-    """Milliseconds of `job`, from an idle GPU to an idle GPU, once the clock has settled."""
+    """Milliseconds of `job`, once the clock has settled."""
 
     def __init__(
         self, job: Callable[[], object], repeats: int, settling_calls: int | None = None
     ) -> None:
-        def once() -> float:
-            start = time.perf_counter()
-            job()
-            torch.cuda.synchronize()
-            return 1e3 * (time.perf_counter() - start)
-
-        torch.cuda.synchronize()
-        first = once()
+        first = milliseconds(job)
         # A card under load takes a few tenths of a second to reach its power limit.
         for _ in range(int(300 / first) if settling_calls is None else settling_calls):
-            once()
-        self.samples = [once() for _ in range(repeats)]
+            milliseconds(job)
+        self.samples = [milliseconds(job) for _ in range(repeats)]
         self.median = statistics.median(self.samples)
 
     def __str__(self) -> str:
-        digits = 1 if self.median >= 10 else 2
-        shown = (f"{x:.{digits}f}" for x in (self.median, min(self.samples), max(self.samples)))
-        return "{} ({}-{})".format(*shown)
+        return spread(self.samples)
+
+
+def time_in_turn(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
+    """For jobs long enough to settle the clock themselves. They take turns, so drift hits all."""
+    rounds = [[milliseconds(job) for job in jobs.values()] for _ in range(repeats + 1)]
+    return {name: [times[index] for times in rounds[1:]] for index, name in enumerate(jobs)}
+
+
+def spread(samples: list[float]) -> str:
+    median = statistics.median(samples)
+    digits = 1 if median >= 10 else 2
+    return f"{median:.{digits}f} ({min(samples):.{digits}f}-{max(samples):.{digits}f})"
 
 
 def print_row(*cells: object) -> None:

@@ -48,7 +48,7 @@ class Bench:
             "Over tuned", "Link, GB/s", "Floor, ms", "Over the floor", "Workspace, shards",
         )  # fmt: skip
         for count, ranks in self.ranks.items():
-            link = Link(layer, count)
+            link = Link(layer.tensors[0].nbytes, layer.heads, count)
             alone = Timing(lambda link=link: link.send(link.slots), self.repeats, 1)
             link_rate = link.host.nbytes / alone.median
             stock = Timing(lambda link=link: peer.stock(link), self.repeats)
@@ -95,7 +95,9 @@ class Bench:
             layer = make()
             peer, cells = Peer(layer), []
             for count, ranks in self.ranks.items():
-                tuned = peer.time_tuned(layer, Link(layer, count), self.repeats)
+                tuned = peer.time_tuned(
+                    layer, Link(layer.tensors[0].nbytes, layer.heads, count), self.repeats
+                )
                 tiled = layer.video_tokens == common.VIDEO_TOKENS
                 ranks.release_memory()
                 ranks.load(layer, self.placed[count] if tiled else layer.contiguous(count))

@@ -1,6 +1,5 @@
 """Attention layers of real models, with random tensors and a reference to check answers by."""
 
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -97,22 +96,11 @@ def hunyuan_placement(windows: Path | None, ranks: int) -> seqweave.Placement:
     return seqweave.place(masks, ranks)
 
 
-def kept_blocks(mask: seqweave.BlockMask, tokens: int) -> torch.Tensor:
-    """Reads back a mask of one head in raster order, by attending to values that mark blocks."""
-    block_of = torch.arange(tokens, device="cuda") // common.BLOCK
-    blocks = math.ceil(tokens / common.BLOCK)
-    heads = math.ceil(blocks / 128)
-    marks = (
-        torch.nn.functional.one_hot(block_of, 128 * heads).view(1, tokens, heads, 128).bfloat16()
-    )
-    zeros = torch.zeros_like(marks)
-    shares = seqweave.attention(zeros, zeros, marks, mask=mask)[0, :: common.BLOCK].flatten(1)
-    return shares[None, None, :, :blocks] > 0
-
-
 def wan_radial() -> Layer:
     mask = seqweave.masks.radial((21, 45, 80), 0.2, sink=True)
-    return Layer("Wan 14B 720p, radial", 75_600, 0, 40, mask=mask, keep=kept_blocks(mask, 75_600))
+    return Layer(
+        "Wan 14B 720p, radial", 75_600, 0, 40, mask=mask, keep=common.kept_blocks(mask, 75_600, 1)
+    )
 
 
 def others(windows: Path | None) -> Iterator[Callable[[], Layer]]:

@@ -39,9 +39,9 @@ def peer_kernel(keep: torch.Tensor | None, tokens: int) -> Callable[..., torch.T
 class Link:
     """Sends Ulysses' messages up to pinned memory and down again, with both directions busy."""
 
-    def __init__(self, layer: Layer, ranks: int) -> None:
-        self.slots = range(4 * layer.heads)
-        shape = (len(self.slots), layer.tensors[0].nbytes // layer.heads * (ranks - 1) // ranks)
+    def __init__(self, tensor_bytes: int, heads: int, ranks: int) -> None:
+        self.slots = range(4 * heads)
+        shape = (len(self.slots), tensor_bytes // heads * (ranks - 1) // ranks)
         self.host = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         self.device = torch.empty(2, *shape, dtype=torch.uint8, device="cuda")
         self.up, self.down = torch.cuda.Stream(), torch.cuda.Stream()

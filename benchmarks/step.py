@@ -9,9 +9,7 @@ import argparse
 import copy
 import functools
 import math
-import os
 import statistics
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,14 +17,12 @@ from unittest import mock
 
 import common
 import torch
-from flagship import Link, compiled_flex, spread, time_in_turn
+from common import spread, time_in_turn
+from diffusers.models.transformers import transformer_wan
+from scale_model import Link, compiled_flex
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import seqweave
-
-# diffusers would take this folder's kernels.py for Hugging Face's package of that name.
-sys.path.remove(os.path.dirname(common.__file__))
-from diffusers.models.transformers import transformer_wan
 
 DEVICE = "cuda:0"
 CONFIG = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30}
@@ -102,22 +98,10 @@ class UlyssesFlex:
 
     def __init__(self, mask: seqweave.BlockMask, tokens: int, ranks: int) -> None:
         self.order = seqweave.Placement.contiguous(tokens, 1, mask).indices(0).to(DEVICE)
-        self.mask = common.flex_mask(self._kept_blocks(mask))
-        self.mask.seq_lengths = (tokens, tokens)
+        keep = common.kept_blocks(mask, tokens, CONFIG["num_attention_heads"])
+        self.mask = common.flex_mask(keep, tokens=tokens)
         tensor_bytes = tokens * CONFIG["num_attention_heads"] * common.HEAD_DIM * 2
-        self.link = Link(tensor_bytes * (ranks - 1) // ranks // common.HEADS)
-
-    def _kept_blocks(self, mask: seqweave.BlockMask) -> torch.Tensor:
-        """With equal scores, and values that name their block, the output shows what is kept."""
-        block = self.order.argsort() // common.BLOCK
-        columns = []
-        for names in torch.arange(block.max() + 1, device=DEVICE).split(common.HEAD_DIM):
-            v = block.new_zeros(1, len(block), 1, common.HEAD_DIM, dtype=torch.bfloat16)
-            v[0, :, 0, : len(names)] = block[:, None] == names
-            v = v.expand(-1, -1, CONFIG["num_attention_heads"], -1)
-            out = seqweave.attention(0 * v, v, v, mask=mask)
-            columns.append(out[:, self.order[:: common.BLOCK], :, : len(names)] > 0)
-        return torch.cat(columns, 3).transpose(1, 2).contiguous()
+        self.link = Link(tensor_bytes, common.HEADS, ranks)
 
     def attention(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **_: object) -> Any:
         self.link.up.wait_stream(torch.cuda.current_stream())
@@ -238,8 +222,6 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=4, help="of the sparse parts")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    # Four ranks have more streams than the default 8 hardware queues.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU, and there is none")
 

@@ -52,6 +52,7 @@ void NetworkLane::put(std::span<const Transfer> transfers) {
                           transfer.from.offset_bytes(), transfer.bytes, *queue_);
     moved_.first += transfer.bytes;
   }
+  membership_.puts->complete_puts(*queue_);
 }
 
 void NetworkLane::wait(device::Queue& waiting, std::span<const Signal> far_signals) {

@@ -66,9 +66,11 @@ class PutNetwork : public Network {
   virtual bool maps(int peer) const = 0;
   virtual std::byte* mapped_arena(int peer) const = 0;
 
+  /// The source is in use, and the rows may be on their way, until `complete_puts`.
   virtual void put(int peer, std::int64_t to_offset, std::int64_t from_offset, std::size_t bytes,
                    device::Queue& queue) = 0;
-  /// Raises this rank's counter on each peer, once the queue's earlier puts have arrived.
+  virtual void complete_puts(device::Queue& queue) = 0;
+  /// Raises this rank's counter on each peer.
   virtual void signal(std::span<const int> peers, int channel, std::uint64_t value,
                       device::Queue& queue) = 0;
   virtual void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) = 0;

@@ -49,7 +49,7 @@ const Functions& library() {
     file.fetch(functions.allocate, "nvshmem_align");
     file.fetch(functions.free, "nvshmem_free");
     file.fetch(functions.mapped, "nvshmem_ptr");
-    file.fetch(functions.put, "nvshmemx_putmem_on_stream");
+    file.fetch(functions.put, "nvshmemx_putmem_nbi_on_stream");
     file.fetch(functions.quiet, "nvshmemx_quiet_on_stream");
     file.fetch(functions.signal, "nvshmemx_signal_op_on_stream");
     file.fetch(functions.wait, "nvshmemx_signal_wait_until_on_stream");

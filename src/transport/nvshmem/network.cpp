@@ -91,14 +91,16 @@ class NvshmemNetwork final : public PutNetwork {
                   queue.stream());
   }
 
+  void complete_puts(device::Queue& queue) override { library().quiet(queue.stream()); }
+
   void signal(std::span<const int> peers, int channel, std::uint64_t value,
               device::Queue& queue) override {
-    // This also keeps an earlier, lower value from arriving after the new one.
-    library().quiet(queue.stream());
     for (const int peer : peers) {
       library().signal(counter(peers_.rank, channel), value, Functions::kSignalSet, peer,
                        queue.stream());
     }
+    // Otherwise a later, higher value could arrive first.
+    library().quiet(queue.stream());
   }
 
   void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) override {

@@ -100,11 +100,19 @@ class Puts final : public Endpoint<transport::PutNetwork> {
   void put(int peer, std::int64_t to_offset, std::int64_t from_offset, std::size_t bytes,
            device::Queue& queue) override {
     post(queue, [=, this] {
-      const std::byte* const from = mapped_arena(rank_) + from_offset;
-      const std::scoped_lock lock(state_->mutex);
-      // The target is spoiled from now on, and right only once a signal needs it to be.
+      // The target is spoiled from now on, and the source is read at the last moment.
       std::fill_n(mapped_arena(peer) + to_offset, bytes, std::byte{0xFF});
-      in_flight_.emplace_back(mapped_arena(peer) + to_offset, std::vector(from, from + bytes));
+      in_flight_.push_back(
+          {mapped_arena(peer) + to_offset, mapped_arena(rank_) + from_offset, bytes});
+    });
+  }
+
+  void complete_puts(device::Queue& queue) override {
+    post(queue, [this] {
+      for (const device::ByteCopy& copy : in_flight_ | std::views::reverse) {
+        std::copy_n(copy.from, copy.bytes, copy.to);
+      }
+      in_flight_.clear();
     });
   }
 
@@ -112,10 +120,6 @@ class Puts final : public Endpoint<transport::PutNetwork> {
               device::Queue& queue) override {
     post(queue, [this, channel, value, targets = std::vector(peers.begin(), peers.end())] {
       const std::scoped_lock lock(state_->mutex);
-      for (const auto& [to, data] : in_flight_ | std::views::reverse) {
-        std::ranges::copy(data, to);
-      }
-      in_flight_.clear();
       for (const int peer : targets) {
         state_->counters[{peer, rank_, channel}] = value;
       }
@@ -129,7 +133,7 @@ class Puts final : public Endpoint<transport::PutNetwork> {
   }
 
  private:
-  std::vector<std::pair<std::byte*, std::vector<std::byte>>> in_flight_;
+  std::vector<device::ByteCopy> in_flight_;
 };
 
 }  // namespace

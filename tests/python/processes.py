@@ -1,5 +1,6 @@
 """Runs a function as the ranks of a torch.distributed group, each in a process of its own."""
 
+import faulthandler
 import multiprocessing
 import os
 import pickle
@@ -25,7 +26,8 @@ LOOPBACK = {
 }
 
 
-def main(rank, size, folder, body, arguments, environment, prepare):
+def main(rank, size, folder, body, arguments, environment, prepare, seconds):
+    faulthandler.dump_traceback_later(seconds - 3)
     # NCCL takes ranks with different host ids for different machines, so they can share a GPU.
     os.environ.update({**LOOPBACK, "NCCL_HOSTID": f"host{rank}", **environment})
     torch.set_num_threads(1)
@@ -44,7 +46,7 @@ def main(rank, size, folder, body, arguments, environment, prepare):
 def run_ranks(size, body, *arguments, lost=(), environment=None, prepare=None, seconds=120):
     """Returns what `body` returns on each rank. The ranks in `lost` are not expected to return."""
     with tempfile.TemporaryDirectory() as folder:
-        common = (size, folder, body, arguments, environment or {}, prepare)
+        common = (size, folder, body, arguments, environment or {}, prepare, seconds)
         ranks = [CONTEXT.Process(target=main, args=(rank, *common)) for rank in range(size)]
         for process in ranks:
             process.start()

@@ -101,9 +101,13 @@ def compare(ranks: Ranks, passes: int, seconds: float) -> tuple[float, float]:
         ranks.check(strategy)
         if ranks.groups[0].stats().strategy != plan.strategy:
             raise SystemExit(f"the group and the plan differ on {strategy}")
-    samples: dict[str, list[float]] = {strategy: [] for strategy in STRATEGIES}
-    for turn in range(passes):
-        for strategy in reversed(STRATEGIES) if turn % 2 else STRATEGIES:
+    samples = {strategy: ranks.time(strategy, seconds) for strategy in STRATEGIES}
+    # The link is noisy, so telling the fastest apart takes more samples.
+    limit = (1 + MOST_ERROR) * min(map(statistics.median, samples.values()))
+    close = [s for s in STRATEGIES if s == "auto" or statistics.median(samples[s]) <= limit]
+    for _ in range(passes):
+        close.reverse()
+        for strategy in close:
             samples[strategy] += ranks.time(strategy, seconds)
     medians = {strategy: statistics.median(times) for strategy, times in samples.items()}
     errors = []
@@ -124,7 +128,7 @@ def main() -> None:
     common.add_windows_option(parser)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--placed", action="store_true", help="instead of contiguous shards")
-    parser.add_argument("--passes", type=int, default=2, help="over all the strategies")
+    parser.add_argument("--passes", type=int, default=3, help="more, over the fastest few")
     parser.add_argument("--seconds", type=float, default=0.25, help="for a strategy in a pass")
     arguments = parser.parse_args()
     # Eight ranks have more streams than the default 8 hardware queues.

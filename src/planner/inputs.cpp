@@ -57,9 +57,18 @@ void Inputs::fetch(int step) {
     send_from_owner(step, owner, wanted_from[owner], wave);
     draft_.builder.add(owner, plan::Lane::Compute, std::move(wave.packs[owner]));
   }
-  for (const Address staging : add_transfers(draft_.builder, draft_.fabric,
+  const Timing timing = has_sent_ ? Timing::Covered : Timing::Exposed;
+  has_sent_ =
+      has_sent_ || std::ranges::any_of(wanted_from, [](auto& pieces) { return !pieces.empty(); });
+  for (const Address staging : add_transfers(draft_.builder, draft_.fabric, timing,
                                              std::move(wave.transfers), std::move(wave.forwards))) {
     buffers_by_last_step_[step].push_back(staging);
+  }
+}
+
+void Inputs::release_outboxes(int step) {
+  for (const Address buffer : outboxes_by_step_[step]) {
+    draft_.builder.release(buffer);
   }
 }
 
@@ -161,7 +170,7 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
     }
   }
   Address outbox = draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(rows));
-  buffers_by_last_step_[step].push_back(outbox);
+  outboxes_by_step_[step].push_back(outbox);
   for (auto& [which, parcels] : by_tensor) {
     for (Parcel& parcel : parcels) {
       const TokenLayout layout(std::move(parcel.tokens));

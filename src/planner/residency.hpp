@@ -37,6 +37,8 @@ class Residency {
  public:
   Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule);
 
+  int steps() const { return static_cast<int>(arriving_.size()); }
+
   /// Null if the worker needs none of those rows.
   const Piece* find(int worker, int plane, plan::Space tensor, int owner) const;
 

@@ -128,8 +128,10 @@ void Results::advance(int step) {
     }
   }
   if (!transfers_.empty()) {
+    // The last step is short if the one before it has results to send.
+    const Timing timing = step + 2 >= draft_.residency.steps() ? Timing::Exposed : Timing::Covered;
     for (const Address staging :
-         add_transfers(draft_.builder, draft_.fabric, std::exchange(transfers_, {}))) {
+         add_transfers(draft_.builder, draft_.fabric, timing, std::exchange(transfers_, {}))) {
       due_after(step).buffers.push_back(staging);
     }
   }

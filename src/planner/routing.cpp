@@ -1,5 +1,6 @@
 #include "planner/routing.hpp"
 
+#include <cmath>
 #include <map>
 #include <span>
 #include <tuple>
@@ -78,11 +79,16 @@ void cut_into_slices(const plan::Builder& builder, CopyRun run, std::int64_t sta
   }
 }
 
-/// The traffic moves in slices, so that one comes down while the next goes up.
-std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<const CopyRun> runs) {
-  constexpr std::int64_t kLeastSliceBytes = std::int64_t{2} << 20;
-  constexpr std::int64_t kMostSlices = 8;
+/// Slices let one come down while the next goes up. Each also idles a copy engine for over 10
+/// microseconds, so their best number grows with the root of the bytes.
+std::int64_t count_slices(std::int64_t bytes, Timing timing) {
+  constexpr double kUnitBytes = 2 << 20;
+  const auto best = static_cast<std::int64_t>(std::sqrt(static_cast<double>(bytes) / kUnitBytes));
+  return std::clamp<std::int64_t>(best, 1, timing == Timing::Exposed ? 8 : 2);
+}
 
+std::vector<Address> add_staged(plan::Builder& builder, int ranks, Timing timing,
+                                std::span<const CopyRun> runs) {
   std::vector<Outgoing> senders(ranks);
   std::int64_t most_bytes = 0;
   for (int sender = 0; sender < ranks; ++sender) {
@@ -91,8 +97,7 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
     lay_out(senders[sender], builder);
     most_bytes = std::max(most_bytes, senders[sender].bytes);
   }
-  const std::int64_t slices =
-      std::clamp<std::int64_t>(most_bytes / kLeastSliceBytes, 1, kMostSlices);
+  const std::int64_t slices = count_slices(most_bytes, timing);
 
   std::vector<Address> buffers;
   std::vector ups(slices, std::vector<Copy>(ranks));
@@ -130,7 +135,7 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, std::span<con
   return buffers;
 }
 
-std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric,
+std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric, Timing timing,
                              std::vector<CopyRun> runs) {
   // Each sender starts with a different receiver, so that no link serves all senders at once.
   const Nodes nodes(fabric);
@@ -165,7 +170,7 @@ std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric,
   for (auto& [turn_and_sender, copy] : writes) {
     builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
   }
-  return add_staged(builder, fabric.ranks, staged);
+  return add_staged(builder, fabric.ranks, timing, staged);
 }
 
 /// Of the runs that take the same rows to one other node, leaves one, and has its receiver forward
@@ -206,12 +211,13 @@ void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& sha
   }
 }
 
-std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
+std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric, Timing timing,
                                    std::vector<CopyRun> runs, std::vector<CopyRun> forwards) {
   enter_nodes_once(fabric, runs, forwards);
-  std::vector<Address> buffers = add_hop(builder, fabric, std::move(runs));
+  std::vector<Address> buffers = add_hop(builder, fabric, timing, std::move(runs));
   if (!forwards.empty()) {
-    std::ranges::copy(add_hop(builder, fabric, std::move(forwards)), std::back_inserter(buffers));
+    std::ranges::copy(add_hop(builder, fabric, timing, std::move(forwards)),
+                      std::back_inserter(buffers));
   }
   return buffers;
 }

@@ -10,12 +10,15 @@ namespace seqweave::planner {
 /// Adds `run` to a table, as part of the last run if it continues that.
 void append_run(std::vector<plan::CopyRun>& runs, const plan::CopyRun& run, const Shape& shape);
 
+/// Whether a wave of transfers has others before and after it that keep the links busy.
+enum class Timing : std::uint8_t { Covered, Exposed };
+
 /// Adds the operations that carry runs between the arenas of different ranks, each by its pair's
 /// route, and then `forwards`, which may read what those wrote. Staged rows go up once, however
 /// many ranks want them, and equal runs enter another node once. Returns the staging buffers, for
 /// the caller to release.
 std::vector<plan::Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
-                                         std::vector<plan::CopyRun> runs,
+                                         Timing timing, std::vector<plan::CopyRun> runs,
                                          std::vector<plan::CopyRun> forwards = {});
 
 }  // namespace seqweave::planner

@@ -84,6 +84,7 @@ void open_network(Membership& membership, const Bootstrap& bootstrap, device::Co
   transport::Peers peers = {
       .rank = board.rank(),
       .size = board.size(),
+      .timeout_seconds = board.timeout().count(),
       .broadcast = [&board](const auto& id) { return board.all_gather(id, "join the network")[0]; },
       .await = [&board](const auto& finished, auto ranks,
                         auto purpose) { board.await_task(finished, ranks, purpose); }};

@@ -21,6 +21,7 @@ using UniqueId = std::array<std::byte, 128>;
 struct Peers {
   int rank = 0;
   int size = 1;
+  double timeout_seconds = 0;
   std::vector<int> reached;  ///< The ranks that this one reaches over the network.
   /// Collective. Returns rank 0's argument.
   std::function<UniqueId(const UniqueId&)> broadcast;

@@ -1,11 +1,12 @@
 #include "transport/network.hpp"
 
 #include <atomic>
-#include <thread>
 
 #include "base/fail.hpp"
 #include "device/cuda/driver.hpp"
+#include "transport/nvshmem/await.hpp"
 #include "transport/nvshmem/library.hpp"
+#include "transport/transport.hpp"
 
 namespace seqweave::transport {
 namespace {
@@ -43,13 +44,15 @@ class NvshmemNetwork final : public PutNetwork {
         peers_(std::move(peers)),
         counter_bytes_(sizeof(std::uint64_t) * kChannels * peers_.size),
         lease_(take_heap()),
-        rescue_queue_(context.make_queue()) {
+        abandoned_(make_host_transport(context)->allocate(sizeof(std::uint64_t)).memory) {
     nvshmem::start(ordinal_, peers_);
     replace(heap().counters, counter_bytes_);
-    own_waits_ = nvshmem::shares_a_gpu();
-    auto* const stream = static_cast<cudaStream_t>(rescue_queue_->stream());
-    check(cudaMemsetAsync(heap().counters, 0, counter_bytes_, stream), "clearing counters");
-    rescue_queue_->synchronize();
+    flushes_ = !nvshmem::shares_a_gpu();
+    check(nvshmem::load_await_kernel(), "loading the kernel that waits for signals");
+    const auto queue = context.make_queue();
+    check(cudaMemsetAsync(heap().counters, 0, counter_bytes_, stream_of(*queue)),
+          "clearing counters");
+    queue->synchronize();
     peers_.broadcast({});
   }
 
@@ -60,18 +63,7 @@ class NvshmemNetwork final : public PutNetwork {
   void abandon() override {
     // Puts of the failed call may still arrive, so no later group may have the heap.
     [[maybe_unused]] const auto* const kept = new device::Guard(lease_);
-    std::thread([ordinal = ordinal_, queue = rescue_queue_, bytes = counter_bytes_,
-                 alive = std::weak_ptr(alive_)] {
-      constexpr int kBeyondAnyCall = 0x3F;
-      cudaSetDevice(ordinal);
-      const std::vector<char> values(bytes, kBeyondAnyCall);
-      // Again and again, since live peers go on writing their own lower values.
-      while (!alive.expired()) {
-        cudaMemcpyAsync(heap().counters, values.data(), bytes, cudaMemcpyHostToDevice,
-                        static_cast<cudaStream_t>(queue->stream()));
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      }
-    }).detach();
+    std::atomic_ref(*abandoned()).store(1);
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -104,16 +96,24 @@ class NvshmemNetwork final : public PutNetwork {
   }
 
   void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) override {
-    if (own_waits_) {
-      const device::FlagValue flag = {counter(peer, channel), value};
-      queue.wait(std::span(&flag, 1));
-    } else {
-      // Unlike a plain stream wait, this one also makes a network card's writes visible.
-      library().wait(counter(peer, channel), Functions::kAtLeast, value, queue.stream());
+    // The watchdog ends a wait long before this.
+    const double most_seconds = 60 + 20 * peers_.timeout_seconds;
+    check(nvshmem::launch_await(counter(peer, channel), value, abandoned(), most_seconds,
+                                stream_of(queue)),
+          "enqueuing a wait for a signal");
+    if (flushes_) {
+      // This wait passes at once, and makes a network card's writes visible.
+      library().wait(counter(peer, channel), Functions::kAtLeast, 0, queue.stream());
     }
   }
 
  private:
+  static cudaStream_t stream_of(const device::Queue& queue) {
+    return static_cast<cudaStream_t>(queue.stream());
+  }
+
+  std::uint64_t* abandoned() const { return reinterpret_cast<std::uint64_t*>(abandoned_.get()); }
+
   static std::uint64_t* counter(int writer, int channel) {
     return reinterpret_cast<std::uint64_t*>(heap().counters) + writer * kChannels + channel;
   }
@@ -143,9 +143,8 @@ class NvshmemNetwork final : public PutNetwork {
   Peers peers_;
   std::size_t counter_bytes_;
   device::Guard lease_;
-  std::shared_ptr<device::Queue> rescue_queue_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  bool own_waits_ = false;
+  device::Memory abandoned_;  ///< A word of pinned host memory.
+  bool flushes_ = false;
 };
 
 }  // namespace

@@ -173,7 +173,7 @@ class Group:
         their overlap gains.
         """
         if _call.is_traced(mask):
-            settings = (scale, strategy, return_lse, overlap)
+            settings = (scale, strategy, overlap, ulysses_degree, ring_degree, return_lse)
             return self._trace((q, k, v), key_valid, None, mask, placement, *settings)
         self._stats_before_gather = None
         try:
@@ -218,7 +218,7 @@ class Group:
         """
         if _call.is_traced(mask):
             tensors = (q, k, v, text_q, text_k, text_v)
-            settings = (scale, strategy, return_lse, overlap)
+            settings = (scale, strategy, overlap, ulysses_degree, ring_degree, return_lse)
             return self._trace(tensors, key_valid, text_valid, mask, placement, *settings)
         self._stats_before_gather = None
         try:
@@ -321,7 +321,7 @@ class Group:
 
     @functools.cached_property
     def _side_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self.device, priority=-1)
+        return torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
 
     def stats(self) -> Stats:
         """Describes the last call of `attention` or `joint_attention`."""

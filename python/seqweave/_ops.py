@@ -95,8 +95,10 @@ def group_attention(
     placement: int,
     scale: float | None,
     strategy: str,
-    return_lse: bool,
     overlap: bool,
+    ulysses_degree: int | None,
+    ring_degree: int | None,
+    return_lse: bool,
 ) -> list[Tensor]:
     """`tensors` are q, k and v, followed by the text's if there is any."""
     options = {
@@ -107,6 +109,8 @@ def group_attention(
         "strategy": strategy,
         "return_lse": return_lse,
         "overlap": overlap,
+        "ulysses_degree": ulysses_degree,
+        "ring_degree": ring_degree,
     }
     if len(tensors) == 3:
         return _listed(_handles.find(group).attention(*tensors, **options))
@@ -170,7 +174,7 @@ def _own_tokens(inputs: list[Tensor]) -> Tensor:
 
 
 attention.register_fake(lambda tensors, *options: _empty_results(tensors, options[-2]))
-group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-2]))
+group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-1]))
 gather.register_fake(lambda _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
 compat_attention.register_fake(lambda tensors, *_: _empty_results(tensors))
 model_enter.register_fake(lambda *request: _own_tokens(request[-1]))

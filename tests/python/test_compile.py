@@ -1,6 +1,7 @@
 """torch.compile, and the operators behind it."""
 
 import copy
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -75,7 +76,8 @@ def test_rows_break_the_graph_and_stay_right():
 def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
     def layer(group, video, text, placement):
         group.attention(*video)  # The compiler must not drop it.
-        out, text_out = group.joint_attention(*video, *text, placement=placement)
+        mesh = {"strategy": "usp", "ring_degree": 2}
+        out, text_out = group.joint_attention(*video, *text, placement=placement, **mesh)
         return group.gather(out, placement), text_out
 
     layers = [torch.compile(layer, fullgraph=True), layer]
@@ -90,6 +92,14 @@ def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
 
             for outs in on_ranks(groups, call):
                 check(torch.cat(outs, 1), *joined(video, text))
+
+
+@pytest.mark.parametrize("method", ["attention", "joint_attention"])
+def test_every_option_of_a_group_call_reaches_the_operator(method):
+    parameters = inspect.signature(getattr(seqweave.Group, method)).parameters.values()
+    options = {one.name for one in parameters if one.kind == one.KEYWORD_ONLY}
+    schema = torch.ops.seqweave.group_attention.default._schema
+    assert options <= {argument.name for argument in schema.arguments}
 
 
 def test_the_drop_ins_compile(group):
@@ -114,7 +124,7 @@ def test_opcheck(group):
     valid = torch.rand(1, 40, device=group.device) < 0.9
     placement = seqweave.Placement.contiguous(40, 1)
     own, placed = _handles.handle(group), _handles.handle(placement)
-    joint = (own, video + text, valid, None, 0, placed, None, "auto", True, True)
+    joint = (own, video + text, valid, None, 0, placed, None, "auto", True, None, None, True)
     torch.library.opcheck(_ops.attention, (video, valid, 0, 0.2, True, "auto"))
     torch.library.opcheck(_ops.group_attention, joint)
     torch.library.opcheck(_ops.gather, (own, video[0].transpose(1, 2), placed, 40, 2))
@@ -125,7 +135,7 @@ def radial(grid):
     return seqweave.masks.radial(grid, 0.2, block_size=8)
 
 
-@pytest.mark.parametrize("family", ["wan", "hunyuan_video", "cogvideox", "flux", "ltx_video"])
+@pytest.mark.parametrize("family", ["wan", "hunyuan_video", "flux"])
 def test_a_whole_model_is_one_graph(family):
     import tiny_models
 

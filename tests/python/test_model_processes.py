@@ -5,6 +5,7 @@ import os
 import runpy
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +15,9 @@ import torch.distributed as dist
 import seqweave
 from seqweave import compat
 from support import check, qkv
-from test_processes import ROOT, torchrun
 from tiny_models import error, wan
 
-EXAMPLE = ROOT / "examples" / "generate.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "generate.py"
 
 
 def on_processes(count, tmp_path, scenario):
@@ -91,16 +91,29 @@ def frames_of(path):
 
 
 def test_the_example_makes_the_video_of_an_unpatched_pipeline(tmp_path):
-    pytest.importorskip("imageio_ffmpeg", reason="needs imageio-ffmpeg, which is not installed")
+    for module in ("accelerate", "imageio_ffmpeg"):
+        pytest.importorskip(module, reason=f"needs {module}, which is not installed")
     example = runpy.run_path(str(EXAMPLE))
-    example["tiny_pipeline"]().save_pretrained(tmp_path / "model")
-    options = ["--prompt", "a fox", "--output", tmp_path / "video.mp4"]
-    assert "Wrote" in torchrun(2, EXAMPLE, "--tiny", *options, CUDA_VISIBLE_DEVICES="")
-
-    folder = types.SimpleNamespace(tiny=False, model=tmp_path / "model")
-    pipe = example["load"](folder, torch.device("cpu"))
+    pipe = example["tiny_pipeline"]()
+    pipe.save_pretrained(tmp_path / "model")
     video = pipe("a fox", generator=torch.Generator().manual_seed(0), **example["TINY_SIZE"])
     example["export_to_video"](video.frames[0], str(tmp_path / "expected.mp4"), fps=16)
-    made, expected = frames_of(tmp_path / "video.mp4"), frames_of(tmp_path / "expected.mp4")
-    assert made.shape == (9, 80, 112, 3)
-    assert np.abs(made - expected).mean() < 1 < 0.1 * expected.std()
+    sources = {
+        "tiny": "--tiny --sparsity top-k --dense-steps 3",
+        "folder": f"--model {tmp_path}/model --height 80 --width 112 --frames 9 --steps 3",
+    }
+
+    def scenario(_rank):
+        # The ranks have met already, and stay together for both runs.
+        dist.init_process_group = dist.destroy_process_group = lambda *_: None
+        torch.cuda.is_available = lambda: False
+        for name, source in sources.items():
+            sys.argv[1:] = [*source.split(), "--prompt=a fox", f"--output={tmp_path}/{name}.mp4"]
+            example["main"]()
+
+    on_processes(2, tmp_path, scenario)
+    expected = frames_of(tmp_path / "expected.mp4")
+    for name in sources:
+        made = frames_of(tmp_path / f"{name}.mp4")
+        assert made.shape == (9, 80, 112, 3)
+        assert np.abs(made - expected).mean() < 1 < 0.1 * expected.std()

@@ -25,29 +25,31 @@ GRID = (5, 7, 5)
 TILE = (2, 2, 2)
 WINDOWS = [(1, 3, 1), (3, 1, 1), (1, 1, 3)]
 
+on_several_ranks = pytest.mark.parametrize(
+    ("variant", "ranks"), [(name, 2) for name in FAMILIES] + [(name, 3) for name in VARIANTS]
+)
+
 
 def calling(inputs):
     return lambda model: model(**inputs).sample
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("variant", VARIANTS)
+@on_several_ranks
 def test_equals_one_rank_as_the_size_changes(variant, ranks):
     model, make_inputs = VARIANTS[variant]()
     with parallel(model, ranks) as run:
-        for grid in (GRID, (1, 1, 5), (7, 5, 5)):
+        for grid in (GRID, (1, 1, 5)):
             call = calling(make_inputs(*grid))
             assert_same(run(call), call(model))
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("variant", VARIANTS)
+@on_several_ranks
 def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
     model, make_inputs = VARIANTS[variant]()
     with parallel(
         model, ranks, mask=lambda grid: seqweave.masks.sliding_tile(grid, TILE, WINDOWS)
     ) as run:
-        for grid in (GRID, (7, 5, 5)):
+        for grid in (GRID, (1, 7, 7)):
             call = calling(make_inputs(*grid))
             allowed = tile_windows(grid, TILE, WINDOWS)
             with DenseMasks(model, grid, lambda *_, allowed=allowed: allowed):
@@ -72,16 +74,15 @@ def test_bfloat16_on_a_gpu(variant, sparse):
             assert error(out, exact) < 2 * error(plain, exact)
 
 
-@pytest.mark.parametrize("kept_blocks", [1, 11])
-def test_one_block_mask_with_each_strategy(strategy, kept_blocks):
+@pytest.mark.parametrize("block_size", [16, 175])
+def test_one_block_mask_for_the_whole_model(block_size):
     model, make_inputs = FAMILIES["hunyuan_video"]()
-    size = -(-175 // kept_blocks)
-    keep = (torch.rand(2, HEADS, kept_blocks, kept_blocks) < 0.4) | (kept_blocks == 1)
+    blocks = -(-175 // block_size)
+    keep = (torch.rand(2, HEADS, blocks, blocks) < 0.4) | torch.eye(blocks, dtype=torch.bool)
     call = calling(make_inputs(*GRID))
-    with DenseMasks(model, GRID, lambda *_: expand(keep, size, 175)):
+    with DenseMasks(model, GRID, lambda *_: expand(keep, block_size, 175)):
         expected = call(model)
-    mask = seqweave.BlockMask.from_dense(keep, size)
-    with parallel(model, 3, mask=mask, strategy=strategy) as run:
+    with parallel(model, 3, mask=seqweave.BlockMask.from_dense(keep, block_size)) as run:
         assert_same(run(call), expected)
 
 

@@ -39,9 +39,11 @@ def make_model() -> Any:
     with torch.device(DEVICE):
         model = transformer_wan.WanTransformer3DModel(**CONFIG).requires_grad_(False).eval()
     for name, weight in model.named_parameters():
-        # Otherwise every query takes nearly the mean of the values, and errors would not show.
+        # At first attention is nearly uniform and its gate nearly shut, which would hide errors.
         if "attn1.norm_q" in name:
             weight *= 3
+        if name.startswith("blocks") and name.endswith("scale_shift_table"):
+            weight[:, 2] += 1
         if not set(name.split(".")) & set(model._keep_in_fp32_modules):
             weight.data = weight.bfloat16()
     return model
@@ -162,6 +164,8 @@ def check_accuracy(model: Any) -> None:
     print(f"| Control: attention with a mask | {wrong:.4f} |")
     if not all(value <= 2 * unpatched for value in errors.values()):
         raise SystemExit("seqweave is wrong: it has more than twice the unpatched error")
+    if not wrong > 2 * unpatched:
+        raise SystemExit("the check proves nothing: a wrong attention passes it too")
 
 
 def compare(title: str, model: Any, peers: dict[str, Job], ours: Job, repeats: int) -> None:

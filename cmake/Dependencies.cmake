@@ -23,8 +23,8 @@ if(SEQWEAVE_TESTS)
 endif()
 
 # A wheel must not need the build machine's libfmt; elsewhere the library compiles faster.
-option(SEQWEAVE_EMBED_FMT "Compile fmt in instead of linking its library" ${SKBUILD})
-if(SEQWEAVE_EMBED_FMT)
+option(SEQWEAVE_EMBED_FMT "In a wheel, compile fmt in instead of linking its library" ON)
+if(SKBUILD AND SEQWEAVE_EMBED_FMT)
   set(SEQWEAVE_FMT fmt::fmt-header-only)
 else()
   set(SEQWEAVE_FMT fmt::fmt)

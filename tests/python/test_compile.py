@@ -136,7 +136,7 @@ def radial(grid):
 
 
 @pytest.mark.parametrize("family", ["wan", "hunyuan_video", "flux"])
-def test_a_whole_model_is_one_graph(family):
+def test_a_whole_model_compiles_without_a_break(family):
     import tiny_models
 
     model, make_inputs = tiny_models.FAMILIES[family]()

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/arithmetic.hpp"
-#include "planner/rounds.hpp"
+#include "planner/pipeline.hpp"
 
 namespace seqweave::planner {
 namespace {
@@ -130,13 +130,15 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
   constexpr std::int64_t kMostRounds = 6;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  const auto dealt =
+  auto dealt =
       deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, kMostRounds) : 1);
   const bool cut =
       overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(dealt);
 
-  // The worker itself; then the rest of its node or, on one node, half of the ranks; then all else.
   const Nodes nodes(fabric);
+  smooth_pipeline(problem, nodes, assignment, dealt);
+
+  // The worker itself; then the rest of its node or, on one node, half of the ranks; then all else.
   const Rounds rounds(problem, assignment, 3, [&](int worker, int owner) {
     const bool near = nodes.count() > 1 ? nodes.of(owner) == nodes.of(worker)
                                         : (owner + ranks - worker) % ranks < ceil_div(ranks, 2);

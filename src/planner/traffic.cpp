@@ -36,21 +36,24 @@ std::int64_t Traffic::network_rows(int plane, int node, const Ranks& owners) {
   return 2 * tokens;
 }
 
+std::int64_t Traffic::plane_rows(int plane, const std::vector<int>& workers) {
+  std::int64_t total = 0;
+  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
+    total += rows(plane, worker, owners);
+  }
+  return total;
+}
+
 std::int64_t Traffic::all_rows(const Assignment& assignment) {
   std::int64_t total = 0;
   for (int plane = 0; plane < std::ssize(assignment); ++plane) {
-    for (const auto& [worker, owners] : group_owners(assignment[plane], std::identity())) {
-      total += rows(plane, worker, owners);
-    }
+    total += plane_rows(plane, assignment[plane]);
   }
   return total;
 }
 
 std::int64_t Traffic::price(int plane, const std::vector<int>& workers) {
-  std::int64_t total = 0;
-  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
-    total += rows(plane, worker, owners);
-  }
+  std::int64_t total = plane_rows(plane, workers);
   if (nodes_.count() > 1) {
     for (const auto& [node, owners] :
          group_owners(workers, [&](int worker) { return nodes_.of(worker); })) {

@@ -19,7 +19,8 @@ class Traffic {
   /// Those that cross the network when ranks of one node do so between them.
   std::int64_t network_rows(int plane, int node, const Ranks& owners);
 
-  /// Of all workers.
+  /// Of all workers, which are listed by owner.
+  std::int64_t plane_rows(int plane, const std::vector<int>& workers);
   std::int64_t all_rows(const Assignment& assignment);
 
   /// The rows of a plane, weighted by their links. `workers` is by owner.

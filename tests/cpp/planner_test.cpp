@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine_support/cases.hpp"
+#include "planner/pipeline.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
@@ -210,6 +211,18 @@ TEST(Planner, HunyuanLayersVerifyAndBalance) {
       const auto [least, most] = std::ranges::minmax(work, {}, &plan::Load::pairs);
       EXPECT_LT(most.pairs, least.pairs * 5 / 4) << ranks << " ranks, " << to_string(strategy);
     }
+  }
+}
+
+TEST(Planner, SmoothingSpreadsEachWorkersPlanesOverTheRounds) {
+  const Problem problem = Case::even(2, 64, 4, 8).problem();
+  const planner::Assignment assignment = {{0, 0}, {0, 0}, {1, 1}, {1, 0}};
+  std::vector<planner::Planes> rounds = {{0, 1}, {2, 3}};
+  smooth_pipeline(problem, planner::Nodes(Fabric::uniform(2, 1, Route::Direct)), assignment,
+                  rounds);
+  EXPECT_EQ(rounds[0].size() + rounds[1].size(), 4);
+  for (const planner::Planes& planes : rounds) {
+    EXPECT_EQ(std::ranges::count(planes, 0) + std::ranges::count(planes, 1), 1);
   }
 }
 

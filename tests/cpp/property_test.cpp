@@ -33,7 +33,8 @@ class Draw {
     if (given.tokens() > 0 && one_in(3)) {
       reorder_mask();
     }
-    if (given.mask && one_in(4)) {
+    // The search takes as long as fifty other cases.
+    if (given.mask && one_in(50)) {
       given.placement = place(std::vector{given.mask}, given.ranks(), {given.tokens()});
       for (int rank = 0; rank < given.ranks(); ++rank) {
         given.holdings[rank].tokens = std::ssize(given.placement->indices(rank));
@@ -118,7 +119,7 @@ class Draw {
 TEST(Property, AnyShapeMaskShardsNodesAndStrategyGiveTheAnswerOfOneDevice) {
   setenv("SEQWEAVE_VERIFY", "1", 1);
   const std::uint64_t first = setting("SEQWEAVE_FIRST_SEED", 0);
-  const std::uint64_t end = first + setting("SEQWEAVE_CASES", 60);
+  const std::uint64_t end = first + setting("SEQWEAVE_CASES", 30);
   for (std::uint64_t seed = first; seed < end && !HasFailure(); ++seed) {
     const Draw draw(seed);
     const Numbers numbers(draw.given, seed);

@@ -5,6 +5,7 @@ set(SEQWEAVE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO w
 option(SEQWEAVE_TESTS "Build the C++ tests" OFF)
 option(SEQWEAVE_PYTHON "Build the Python extension" OFF)
 option(SEQWEAVE_FUZZ "Build the libFuzzer targets, with Clang" OFF)
+option(SEQWEAVE_UNITY "Compile each target as one file: quicker afresh, slower after an edit" OFF)
 option(SEQWEAVE_WERROR "Treat compiler warnings as errors" OFF)
 set(SEQWEAVE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
 

@@ -56,7 +56,9 @@ if(SEQWEAVE_SANITIZE)
   add_link_options(-fsanitize=${SEQWEAVE_SANITIZE})
 endif()
 
+# What all of the project's own targets share.
 function(seqweave_warnings target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SEQWEAVE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${SEQWEAVE_WARNINGS}>")
 endfunction()
 

@@ -1,6 +1,7 @@
 """Runs clang-tidy on C++ and CUDA files, named relative to the repository root.
 
-A header is checked through the sources that include it, or alone if no source is named.
+A header is checked through the sources that include it, or alone if no source is named. If all
+sources of a target are named, they are checked as one file, which is several times as fast.
 """
 
 import itertools
@@ -24,6 +25,7 @@ def configure() -> list[dict[str, str]]:
     options = [
         "-DSEQWEAVE_TESTS=ON",
         "-DSEQWEAVE_PYTHON=ON",
+        "-DSEQWEAVE_UNITY=ON",
         f"-DPython_EXECUTABLE={sys.executable}",
     ]
     # Response files would hide nvcc's include paths, and CMake's Ninja generator uses none.
@@ -58,8 +60,15 @@ def is_optional(file: Path) -> bool:
     return file.suffix in SOURCES and file.name != "absent.cpp"
 
 
+def included_sources(entry: dict[str, str]) -> list[Path]:
+    """Empty unless the entry compiles a unity file."""
+    file = Path(entry["file"])
+    text = file.read_text() if file.is_relative_to(BUILD) else ""
+    return [Path(name) for name in re.findall(r'#include "(.+)"', text)]
+
+
 def tidy(file: Path, database: str) -> bool:
-    command = [ROOT / ".venv/bin/clang-tidy", "--quiet", "-p", database, ROOT / file]
+    command = [ROOT / ".venv/bin/clang-tidy", "--quiet", "-p", database, file]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
@@ -67,21 +76,30 @@ def tidy(file: Path, database: str) -> bool:
 
 
 def main() -> int:
-    named = [Path(name) for name in sys.argv[1:]]
-    files = [file for file in named if file.suffix in SOURCES] or named
+    named = [ROOT / name for name in sys.argv[1:]]
+    wanted = {file for file in named if file.suffix in SOURCES} or set(named)
     entries = configure()
     toolkit = find_cuda_toolkit()
+    files, alone = [], set(wanted)
+    for entry in list(entries):
+        sources = included_sources(entry)
+        if sources and wanted.issuperset(sources):
+            files.append(Path(entry["file"]))
+            alone -= set(sources)
+        for source in map(str, sources):
+            command = entry["command"].rpartition(" -c ")[0] + f" -c {shlex.quote(source)}"
+            entries.append({**entry, "file": source, "command": command})
     built = {Path(entry["file"]) for entry in entries}
-    if unbuilt := [one for one in files if is_optional(one) and ROOT / one not in built]:
+    if unbuilt := {file for file in alone if is_optional(file)} - built:
         print("clang-tidy skips what this configuration does not build:", *unbuilt)
-        files = [file for file in files if file not in unbuilt]
+    files += sorted(alone - unbuilt)
 
     with tempfile.TemporaryDirectory() as database:
         commands = [clang_command(entry, toolkit) for entry in entries]
         Path(database, "compile_commands.json").write_text(json.dumps(commands))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             passed = list(pool.map(lambda file: tidy(file, database), files))
-    print(f"{sum(passed)} of {len(passed)} files pass")
+    print(f"{sum(passed)} of {len(passed)} units pass")
     return 0 if all(passed) else 1
 
 

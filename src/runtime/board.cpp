@@ -18,11 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-/// On a cache line of its own, since devices and other cores poll it.
-struct alignas(128) Word {
-  std::uint64_t value;
-};
-
 std::uint64_t load(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
@@ -32,6 +27,11 @@ void store(std::uint64_t& word, std::uint64_t value) {
 }
 
 }  // namespace
+
+/// On a cache line of its own, since devices and other cores poll it.
+struct alignas(128) Board::Word {
+  std::uint64_t value;
+};
 
 struct Board::Header {
   Word failure_claimed;

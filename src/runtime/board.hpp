@@ -117,6 +117,7 @@ class Board {
 
  private:
   static constexpr std::size_t kMailBytes = 256;
+  struct Word;
   struct Header;
   struct Seat;
 

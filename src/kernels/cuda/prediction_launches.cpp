@@ -8,9 +8,9 @@ namespace {
 using device::cuda::check;
 using device::cuda::stream_of;
 
-class Pool final : public RowLaunch {
+class CudaPool final : public RowLaunch {
  public:
-  Pool(device::Context& context, const std::vector<PoolRun>& runs, int valid_tensor)
+  CudaPool(device::Context& context, const std::vector<PoolRun>& runs, int valid_tensor)
       : table_(context.upload(runs)),
         count_(static_cast<int>(runs.size())),
         valid_tensor_(valid_tensor) {}
@@ -27,9 +27,9 @@ class Pool final : public RowLaunch {
   int valid_tensor_;
 };
 
-class Choice final : public RowLaunch {
+class CudaChoice final : public RowLaunch {
  public:
-  Choice(device::Context& context, const ChoiceWork& work)
+  CudaChoice(device::Context& context, const ChoiceWork& work)
       : shape_(work.shape),
         blocks_(context.upload(work.blocks)),
         sums_(context.upload(work.sums)) {}
@@ -56,11 +56,11 @@ class CudaPredictionKernels final : public PredictionKernels {
 
   std::unique_ptr<RowLaunch> prepare_pool(std::vector<PoolRun> runs,
                                           int valid_tensor) const override {
-    return std::make_unique<Pool>(*context_, runs, valid_tensor);
+    return std::make_unique<CudaPool>(*context_, runs, valid_tensor);
   }
 
   std::unique_ptr<RowLaunch> prepare_choice(ChoiceWork work) const override {
-    return std::make_unique<Choice>(*context_, work);
+    return std::make_unique<CudaChoice>(*context_, work);
   }
 
   void find_needs(const Tensor& keep, std::uint8_t* needs, device::Queue& queue) const override {

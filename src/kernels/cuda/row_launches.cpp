@@ -10,9 +10,9 @@ namespace {
 using device::cuda::check;
 using device::cuda::stream_of;
 
-class Pack final : public RowLaunch {
+class CudaPack final : public RowLaunch {
  public:
-  Pack(device::Context& context, const std::vector<PackRun>& runs, PackDirection direction)
+  CudaPack(device::Context& context, const std::vector<PackRun>& runs, PackDirection direction)
       : direction_(direction) {
     std::vector<PackRun> pieces;
     for (const PackRun& run : runs) {
@@ -41,9 +41,9 @@ class Pack final : public RowLaunch {
   device::Memory table_;
 };
 
-class Merge final : public RowLaunch {
+class CudaMerge final : public RowLaunch {
  public:
-  Merge(device::Context& context, const std::vector<MergeRun>& runs, ElementType type, int head_dim)
+  CudaMerge(device::Context& context, const std::vector<MergeRun>& runs, ElementType type, int head_dim)
       : table_(context.upload(runs)),
         count_(static_cast<int>(runs.size())),
         most_rows_(std::ranges::max(runs, {}, &MergeRun::rows).rows),
@@ -72,12 +72,12 @@ class CudaRowKernels final : public RowKernels {
 
   std::unique_ptr<RowLaunch> prepare_pack(std::vector<PackRun> runs,
                                           PackDirection direction) const override {
-    return std::make_unique<Pack>(*context_, runs, direction);
+    return std::make_unique<CudaPack>(*context_, runs, direction);
   }
 
   std::unique_ptr<RowLaunch> prepare_merge(std::vector<MergeRun> runs, ElementType type,
                                            int head_dim) const override {
-    return std::make_unique<Merge>(*context_, runs, type, head_dim);
+    return std::make_unique<CudaMerge>(*context_, runs, type, head_dim);
   }
 
   void spoil_if(const std::uint64_t* condition, const std::array<Tensor, 4>& tensors,

@@ -5,7 +5,7 @@
 namespace seqweave::kernels {
 namespace {
 
-void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
+void bind_sm80_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
                   const gpu::Enqueue& enqueue) {
   sm80::Parameters parameters{.problem = problem};
   for (std::size_t set = 0; set < kTensorSets; ++set) {
@@ -19,7 +19,7 @@ void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
 }  // namespace
 
 std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& context) {
-  return gpu::make_kernel("sm80", sm80::variants(), bind_tensors, context);
+  return gpu::make_kernel("sm80", sm80::variants(), bind_sm80_tensors, context);
 }
 
 }  // namespace seqweave::kernels

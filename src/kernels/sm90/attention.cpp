@@ -64,7 +64,7 @@ const Tensor& any_queries(const AttentionTensors& tensors) {
   fail("the attention launch has no query tensor; expected one for its query runs");
 }
 
-void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
+void bind_sm90_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
                   const gpu::Enqueue& enqueue) {
   const int head_dim = problem.head_dim;
   const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
@@ -77,7 +77,7 @@ void bind_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
 }  // namespace
 
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context) {
-  return gpu::make_kernel("sm90", sm90::variants(), bind_tensors, context);
+  return gpu::make_kernel("sm90", sm90::variants(), bind_sm90_tensors, context);
 }
 
 }  // namespace seqweave::kernels

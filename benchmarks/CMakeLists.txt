@@ -2,7 +2,7 @@ add_executable(planning_benchmark heap.cpp planning.cpp)
 target_link_libraries(planning_benchmark PRIVATE seqweave_files seqweave::seqweave)
 set_target_properties(planning_benchmark PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-seqweave_warnings(planning_benchmark)
+seqweave_settings(planning_benchmark)
 
 # Byte counts are exact, so they are a test too. It is skipped unless SEQWEAVE_WINDOWS names the
 # table of windows.
@@ -14,5 +14,5 @@ if(SEQWEAVE_CUDA)
   target_link_libraries(transfers_benchmark PRIVATE seqweave_files seqweave::seqweave)
   set_target_properties(transfers_benchmark PROPERTIES
     CUDA_ARCHITECTURES 80-virtual RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  seqweave_warnings(transfers_benchmark)
+  seqweave_settings(transfers_benchmark)
 endif()

@@ -11,4 +11,4 @@ target_link_libraries(seqweave_cli
   PRIVATE seqweave_files seqweave::seqweave CLI11::CLI11)
 set_target_properties(seqweave_cli PROPERTIES
   OUTPUT_NAME seqweave RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-seqweave_warnings(seqweave_cli)
+seqweave_settings(seqweave_cli)

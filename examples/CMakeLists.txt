@@ -8,7 +8,7 @@ endif()
 add_executable(mpi_attention mpi_attention.cpp)
 target_link_libraries(mpi_attention PRIVATE seqweave::seqweave MPI::MPI_CXX)
 set_target_properties(mpi_attention PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-seqweave_warnings(mpi_attention)
+seqweave_settings(mpi_attention)
 
 add_test(NAME mpi_attention
   COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 4 $<TARGET_FILE:mpi_attention> 2)

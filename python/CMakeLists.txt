@@ -8,7 +8,7 @@ target_link_libraries(_core PRIVATE seqweave::seqweave)
 # The CUDA runtime inside must not meet the one that PyTorch loads.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_sources(_core PRIVATE plan_bindings.cpp)
-seqweave_warnings(_core)
+seqweave_settings(_core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION seqweave)

@@ -11,7 +11,7 @@ if(SEQWEAVE_CUDA)
 endif()
 target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)
-seqweave_warnings(kernel_tests)
+seqweave_settings(kernel_tests)
 # The reference is most of the suite's arithmetic, and takes minutes when it is instrumented.
 set_source_files_properties(kernel_support/reference.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
@@ -29,6 +29,6 @@ add_executable(engine_tests
 foreach(target planning_tests engine_tests)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE seqweave::seqweave GTest::gtest_main)
-  seqweave_warnings(${target})
+  seqweave_settings(${target})
   add_test(NAME ${target} COMMAND ${target} --gtest_brief=1)
 endforeach()

@@ -1,4 +1,4 @@
 add_executable(fuzz_parsers parsers.cpp)
 target_link_libraries(fuzz_parsers PRIVATE seqweave_files seqweave_placement)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
-seqweave_warnings(fuzz_parsers)
+seqweave_settings(fuzz_parsers)

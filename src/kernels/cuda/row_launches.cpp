@@ -43,7 +43,8 @@ class CudaPack final : public RowLaunch {
 
 class CudaMerge final : public RowLaunch {
  public:
-  CudaMerge(device::Context& context, const std::vector<MergeRun>& runs, ElementType type, int head_dim)
+  CudaMerge(device::Context& context, const std::vector<MergeRun>& runs, ElementType type,
+            int head_dim)
       : table_(context.upload(runs)),
         count_(static_cast<int>(runs.size())),
         most_rows_(std::ranges::max(runs, {}, &MergeRun::rows).rows),

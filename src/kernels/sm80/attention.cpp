@@ -6,7 +6,7 @@ namespace seqweave::kernels {
 namespace {
 
 void bind_sm80_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
-                  const gpu::Enqueue& enqueue) {
+                       const gpu::Enqueue& enqueue) {
   sm80::Parameters parameters{.problem = problem};
   for (std::size_t set = 0; set < kTensorSets; ++set) {
     parameters.query[set] = gpu::strided_rows(tensors.sets[set].query);

@@ -65,7 +65,7 @@ const Tensor& any_queries(const AttentionTensors& tensors) {
 }
 
 void bind_sm90_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
-                  const gpu::Enqueue& enqueue) {
+                       const gpu::Enqueue& enqueue) {
   const int head_dim = problem.head_dim;
   const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
   sm90::Parameters parameters{describe(tensors, &TensorSet::query, head_dim, stand_in),

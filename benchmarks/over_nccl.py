@@ -1,8 +1,6 @@
 """The flagship layer, without its text, on one rank for each process, against peers over NCCL."""
 
 import os
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -83,20 +81,6 @@ def assemble(layer: layers.Layer, own: torch.Tensor, positions: torch.Tensor) ->
     return whole
 
 
-def host_milliseconds(call: Callable[[], object]) -> float:
-    """Of the rank that arrives last, since the others' time includes waiting for it."""
-    samples = []
-    for _ in range(9):
-        dist.barrier()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        own = torch.tensor(1e3 * (time.perf_counter() - start), device="cuda")
-        dist.all_reduce(own, dist.ReduceOp.MIN)
-        samples.append(own.item())
-    return statistics.median(samples)
-
-
 def compare(windows: Path | None, repeats: int) -> None:
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("nccl")
@@ -128,7 +112,6 @@ def compare(windows: Path | None, repeats: int) -> None:
             layer.check(name, assemble(layer, job(), positions))
             times[name] = timed(job)
         stats = group.stats()
-        host = host_milliseconds(jobs["seqweave"][0])
 
         # With one block a row to attend, a call is all transfers, and their packing.
         diagonal = seqweave.BlockMask.from_dense(torch.eye(layer.keep.shape[2]).bool()[None, None])
@@ -141,7 +124,6 @@ def compare(windows: Path | None, repeats: int) -> None:
         gpus = min(size, torch.cuda.device_count())
         print(f"{size} processes, {gpus} GPU(s) on this host: {common.describe_machine()}")
         print(f"{layer.name}, no text; seqweave chose {stats.strategy} over {stats.transport}")
-        print(f"A repeated call takes {host:.2f} ms of host time")
         common.print_head("Engine", "ms", "Over Ulysses")
         for name, timing in times.items():
             common.print_row(

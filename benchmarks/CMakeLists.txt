@@ -3,6 +3,8 @@ target_link_libraries(planning_benchmark PRIVATE seqweave_files seqweave::seqwea
 set_target_properties(planning_benchmark PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 seqweave_settings(planning_benchmark)
+# GCC takes an inlined replacement of operator delete for a mismatched one.
+set_source_files_properties(heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Byte counts are exact, so they are a test too. It is skipped unless SEQWEAVE_WINDOWS names the
 # table of windows.

@@ -56,8 +56,8 @@ def clang_command(entry: dict[str, str], toolkit: Path | None) -> dict[str, obje
 
 
 def is_optional(file: Path) -> bool:
-    """Whether it is a source that may need CUDA or MPI. Their stand-ins can always be checked."""
-    return file.suffix in SOURCES and file.name != "absent.cpp"
+    """Whether it is a source that may need CUDA or MPI. Stand-ins and fuzzers need neither."""
+    return file.suffix in SOURCES and file.name != "absent.cpp" and file.parent.name != "fuzz"
 
 
 def included_sources(entry: dict[str, str]) -> list[Path]:

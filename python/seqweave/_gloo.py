@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import threading
 import uuid
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,8 +26,10 @@ class GlooMessenger:
     def __init__(self, process_group: dist.ProcessGroup, timeout: float) -> None:
         names = [""] * process_group.size()
         dist.all_gather_object(names, uuid.uuid4().hex, group=process_group)
-        self._gloo = dist.ProcessGroupGloo(
-            dist.PrefixStore(f"seqweave/{names[0]}", process_group.get_group_store()),
+        # PyTorch's type stubs lack what is used of these two classes.
+        untyped: Any = dist
+        self._gloo = untyped.ProcessGroupGloo(
+            untyped.PrefixStore(f"seqweave/{names[0]}", process_group.get_group_store()),
             process_group.rank(),
             process_group.size(),
             datetime.timedelta(seconds=min(timeout, _FOREVER.total_seconds())),

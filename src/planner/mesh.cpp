@@ -87,6 +87,7 @@ Assignment assign_to_rings(const Work& work, const Nodes& nodes, const Partition
                            std::plus());
   }
   std::vector<std::vector<int>> workers;
+  workers.reserve(indices.size());
   for (const int ring : indices) {
     workers.push_back(deal_owners(nodes, rings[ring], owner_work[ring]));
   }

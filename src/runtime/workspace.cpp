@@ -1,6 +1,7 @@
 #include "runtime/workspace.hpp"
 
 #include <algorithm>
+#include <new>
 #include <thread>
 
 namespace seqweave::runtime {
@@ -41,7 +42,7 @@ Workspace::~Workspace() {
   // Ending a network drops the messages that its peers have not yet taken.
   if ((frees_last || has_network_) && !await_peers_closed() && frees_last) {
     // A peer may still write to it, so it stays until the process ends.
-    [[maybe_unused]] const auto* const kept = new device::Memory(arena);
+    [[maybe_unused]] const auto* const kept = new (std::nothrow) device::Memory(arena);
   }
 }
 

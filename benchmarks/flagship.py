@@ -6,6 +6,7 @@ one rank on each GPU, against Ulysses and ring attention over NCCL.
 
 import argparse
 import os
+import tempfile
 from pathlib import Path
 
 import common
@@ -33,7 +34,12 @@ class Bench:
     def __init__(self, windows: Path | None, counts: list[int], repeats: int) -> None:
         self.windows, self.repeats = windows, repeats
         self.layer = layers.hunyuan(windows)
-        self.ranks = {count: Ranks(count) for count in counts}
+        with tempfile.TemporaryDirectory() as folder:
+            # As after `seqweave doctor`, `auto` knows this machine's rates.
+            os.environ["SEQWEAVE_CALIBRATION"] = f"{folder}/calibration.json"
+            seqweave.calibrate("cuda:0")
+            self.ranks = {count: Ranks(count) for count in counts}
+            os.environ["SEQWEAVE_CALIBRATION"] = ""
         self.placed = {count: layers.hunyuan_placement(windows, count) for count in counts}
 
     def headline(self) -> None:

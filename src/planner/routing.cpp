@@ -84,7 +84,7 @@ void cut_into_slices(const plan::Builder& builder, CopyRun run, std::int64_t sta
 std::int64_t count_slices(std::int64_t bytes, Timing timing) {
   constexpr double kUnitBytes = 2 << 20;
   const auto best = static_cast<std::int64_t>(std::sqrt(static_cast<double>(bytes) / kUnitBytes));
-  return std::clamp<std::int64_t>(best, 1, timing == Timing::Exposed ? 8 : 2);
+  return std::clamp<std::int64_t>(best, 1, timing == Timing::Exposed ? 8 : 4);
 }
 
 std::vector<Address> add_staged(plan::Builder& builder, int ranks, Timing timing,

@@ -1,5 +1,7 @@
 #include "planner/inputs.hpp"
 
+#include <utility>
+
 #include "planner/routing.hpp"
 
 namespace seqweave::planner {
@@ -66,7 +68,14 @@ void Inputs::fetch(int step) {
   }
 }
 
+void Inputs::release_outboxes(int step) {
+  for (const Address buffer : std::exchange(outboxes_by_step_[step], {})) {
+    draft_.builder.release(buffer);
+  }
+}
+
 void Inputs::release(int step) {
+  release_outboxes(step);
   for (const Address buffer : buffers_by_last_step_[step]) {
     draft_.builder.release(buffer);
   }
@@ -164,7 +173,7 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
     }
   }
   Address outbox = draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(rows));
-  buffers_by_last_step_[step].push_back(outbox);
+  outboxes_by_step_[step].push_back(outbox);
   for (auto& [which, parcels] : by_tensor) {
     for (Parcel& parcel : parcels) {
       const TokenLayout layout(std::move(parcel.tokens));

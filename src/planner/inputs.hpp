@@ -16,6 +16,9 @@ class Inputs {
   /// Packs and sends what `step` is the first to use, and gives those pieces their addresses.
   void fetch(int step);
 
+  /// May come before the step is attended: by then its rows have left, so results can take their
+  /// place.
+  void release_outboxes(int step);
   /// Frees the buffers that no step after `step` uses.
   void release(int step);
 
@@ -46,6 +49,7 @@ class Inputs {
   std::vector<plan::Address> flags_;
   std::vector<plan::Address> mask_rows_;  ///< Each rank's own, packed.
   std::map<int, std::vector<plan::Address>> buffers_by_last_step_;
+  std::map<int, std::vector<plan::Address>> outboxes_by_step_;
   bool has_sent_ = false;
 };
 

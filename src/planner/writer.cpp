@@ -22,6 +22,10 @@ plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedu
   int fetched = 0;
   for (int step = -1; step < steps || results.in_flight(); ++step) {
     if (step >= 0 && step < steps) {
+      // Torus holds whole stages ahead. Elsewhere the memory is not worth making a launch wait.
+      if (!schedule.stages.empty()) {
+        inputs.release_outboxes(step);
+      }
       for (int worker = 0; worker < problem.ranks(); ++worker) {
         results.place(step, worker);
         add_attend(builder, problem, residency, step, worker, schedule.steps[step][worker],

@@ -68,7 +68,9 @@ def included_sources(entry: dict[str, str]) -> list[Path]:
 
 
 def tidy(file: Path, database: str) -> bool:
-    command = [ROOT / ".venv/bin/clang-tidy", "--quiet", "-p", database, file]
+    # A file that is not built borrows the flags of some other, which may lack the root.
+    options = ["--quiet", f"--extra-arg=-I{ROOT}", "-p", database]
+    command = [ROOT / ".venv/bin/clang-tidy", *options, file]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)

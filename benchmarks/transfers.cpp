@@ -16,7 +16,7 @@
 #include "base/threads.hpp"
 #include "benchmarks/copy_kernel.hpp"
 #include "cli/windows_file.hpp"
-#include "device/cuda/driver.hpp"
+#include "device/cuda/queue.hpp"
 #include "planner/planner.hpp"
 #include "runtime/executor.hpp"
 #include "seqweave/attention.hpp"
@@ -25,6 +25,7 @@ namespace seqweave::benchmarks {
 namespace {
 
 using device::cuda::check;
+using device::cuda::stream_of;
 using Clock = std::chrono::steady_clock;
 
 constexpr Device kGpu = {DeviceKind::Cuda, 0};
@@ -35,10 +36,6 @@ constexpr std::int64_t kRowBytes = 256;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-cudaStream_t stream_of(const device::Queue& queue) {
-  return static_cast<cudaStream_t>(queue.stream());
 }
 
 /// A plan's transfers with their signals, run by the executors of its ranks. Its kernels are left

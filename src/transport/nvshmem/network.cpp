@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "base/fail.hpp"
-#include "device/cuda/driver.hpp"
+#include "device/cuda/queue.hpp"
 #include "transport/nvshmem/await.hpp"
 #include "transport/nvshmem/library.hpp"
 #include "transport/transport.hpp"
@@ -12,6 +12,7 @@ namespace seqweave::transport {
 namespace {
 
 using device::cuda::check;
+using device::cuda::stream_of;
 using nvshmem::Functions;
 using nvshmem::library;
 
@@ -108,10 +109,6 @@ class NvshmemNetwork final : public PutNetwork {
   }
 
  private:
-  static cudaStream_t stream_of(const device::Queue& queue) {
-    return static_cast<cudaStream_t>(queue.stream());
-  }
-
   std::uint64_t* abandoned() const { return reinterpret_cast<std::uint64_t*>(abandoned_.get()); }
 
   static std::uint64_t* counter(int writer, int channel) {

@@ -1,13 +1,16 @@
 #include "cli/doctor.hpp"
 
 #include <dlfcn.h>
+#include <glob.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
-#include "cli/check.hpp"
-#include "cli/report_text.hpp"
+#include "cli/doctor_text.hpp"
+#include "cli/trial.hpp"
 #include "device/context.hpp"
 #include "machine/calibration.hpp"
 #include "machine/position.hpp"
@@ -17,10 +20,46 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// The folder that holds a library: empty for the library path, or that of the wheel which PyTorch
+/// brought into the Python environment of this program.
+std::optional<std::string> find_library(const std::string& package, const char* file) {
+  if (dlopen(file, RTLD_LAZY) != nullptr) {
+    return "";
+  }
+  std::error_code unknown;
+  const auto programs = std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path();
+  const auto pattern = programs / "../lib/python3*/*-packages/nvidia" / package / "lib" / file;
+  glob_t matches{};
+  std::optional<std::string> folder;
+  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {
+    folder = std::filesystem::path(matches.gl_pathv[0]).parent_path();
+  }
+  globfree(&matches);
+  return folder;
+}
+
+const char* advice_on(const std::string& transport, bool processes) {
+  if (transport == "ipc") {
+    return "Groups will stage through the host, as GeForce cards must. On other cards, check "
+           "`nvidia-smi topo -p2p r` and the PCIe ACS and IOMMU settings.";
+  }
+  if (transport == "nccl") {
+    return "GPUs of several nodes need it, or nvshmem. Check that NCCL is 2.18 or later and built "
+           "for this driver's CUDA; NCCL_DEBUG=WARN makes it say more.";
+  }
+  if (transport == "nvshmem") {
+    return "Use nccl between nodes, which is the default. Or check that NVSHMEM is built for this "
+           "driver's CUDA; NVSHMEM_DEBUG=WARN makes it say more.";
+  }
+  return processes ? "Processes share memory through /proc, which must be mounted, and on one GPU "
+                     "they need its default compute mode. On a busy machine, raise --timeout."
+                   : "Check the free memory of the host and the devices, and `ulimit -l`.";
+}
+
 /// Runs the checks, each of which adds to one report whether it passes or not.
 class Examination {
  public:
-  explicit Examination(const DoctorFlags& flags) {
+  explicit Examination(const DoctorFlags& flags) : timeout_seconds_(flags.timeout_seconds) {
     const int gpus = flags.device == "cpu" ? 0 : device::cuda_device_count();
     for (int ordinal = 0; ordinal < gpus; ++ordinal) {
       devices_.push_back({DeviceKind::Cuda, ordinal});
@@ -52,7 +91,11 @@ class Examination {
                                         {"rates", machine::saved_measurements(name)}};
             });
     for (const char* transport : on_gpu() ? std::vector{"staged", "ipc"} : std::vector{"shm"}) {
-      try_transport(transport, progress);
+      try_threads(transport, progress);
+    }
+    try_processes(on_gpu() ? "staged" : "shm", "", progress);
+    for (const auto& [transport, folder] : networks_) {
+      try_processes(transport, folder, progress);
     }
     report_["passed"] = std::ranges::none_of(
         report_["problems"], [](const Json& problem) { return problem.at("fatal").get<bool>(); });
@@ -119,59 +162,53 @@ class Examination {
                  "NVIDIA_DRIVER_CAPABILITIES.");
     for (const auto& [name, file] :
          {std::pair("nccl", "libnccl.so.2"), std::pair("nvshmem", "libnvshmem_host.so.3")}) {
-      const bool found = dlopen(file, RTLD_LAZY) != nullptr;
+      const std::optional<std::string> folder = find_library(name, file);
       note_library(
-          name, found ? "" : fmt::format("{} is not on the library path", file),
-          "It matters only between nodes, and Python finds PyTorch's own. For C++, add its "
-          "folder to LD_LIBRARY_PATH.");
+          name, folder ? "" : fmt::format("{} is not on the library path", file),
+          "It matters only between nodes, and Python finds PyTorch's own. For C++ and for this "
+          "check, add its folder to LD_LIBRARY_PATH.");
+      if (folder) {
+        networks_[name] = *folder;
+      }
     }
   }
 
-  /// A ring with a nearly empty mask is all transfers, and its answer depends on them.
-  void try_transport(const std::string& transport, Progress& progress) {
+  void note_trial(const std::string& transport, const Json& trial) {
+    report_["transports"].push_back(trial);
+    if (trial.at("passed") != true) {
+      complain(true, transport + " gave a wrong answer",
+               "Do not use this transport. Check the PCIe ACS and IOMMU settings and the driver.");
+    }
+  }
+
+  void try_threads(const std::string& transport, Progress& progress) {
     std::vector<Device> devices = devices_;
     devices.resize(std::max<std::size_t>(devices.size(), 2), devices.front());
-    const auto ranks = static_cast<std::int64_t>(devices.size());
-    const RunOptions options = {.grid = {ranks, on_gpu() ? 64 : 16, 128},
-                                .heads = on_gpu() ? 16 : 2,
-                                .head_dim = 128,
-                                .text_tokens = 0,
-                                .density = 0.03 / static_cast<double>(ranks),
-                                .strategy = "ring"};
-    const bool usual = transport != "ipc";
-    const char* const advice =
-        usual ? "Check the free memory of the host and the devices, and `ulimit -l`."
-              : "Groups will stage through the host, as GeForce cards must. On other cards, check "
-                "`nvidia-smi topo -p2p r` and the PCIe ACS and IOMMU settings.";
-    attempt(usual, transport + " does not work", advice, [&] {
-      progress.begin("moving data over " + transport);
-      std::vector<Group> groups = Group::local(devices, {.transport = transport});
-      const Workload workload = make_workload(options, "small");
-      const Outcome outcome = run_ranks(groups, workload, options, progress);
-      const bool right = check_outcome(workload, outcome, options.check_rows, 0).passed();
-      std::int64_t bytes = 0;
-      for (const Stats& stats : outcome.stats) {
-        bytes += stats.bytes_received;
-      }
-      const double rate = static_cast<double>(bytes) / std::ranges::min(outcome.seconds) / 1e9;
-      report_["transports"].push_back({{"transport", outcome.stats.front().transport},
-                                       {"ranks", ranks},
-                                       {"shared_device", devices_.size() == 1},
-                                       {"bytes_moved", bytes},
-                                       {"gb_per_s", rate},
-                                       {"passed", right}});
+    progress.begin("moving data over " + transport);
+    attempt(transport != "ipc", transport + " does not work", advice_on(transport, false), [&] {
+      std::vector<Group> groups =
+          Group::local(devices, {.transport = transport, .timeout_seconds = timeout_seconds_});
+      note_trial(transport, try_on_threads(groups, progress));
       if (report_["topology"].is_null()) {
         report_["topology"] =
             (on_gpu() ? Topology::detect() : groups.front().topology()).describe();
       }
-      if (!right) {
-        complain(
-            true, transport + " gave a wrong answer",
-            "Do not use this transport. Check the PCIe ACS and IOMMU settings and the driver.");
-      }
     });
   }
 
+  void try_processes(const std::string& transport, const std::string& library_folder,
+                     Progress& progress) {
+    const DoctorFlags flags = {.device = on_gpu() ? "cuda" : "cpu",
+                               .timeout_seconds = timeout_seconds_,
+                               .twin_transport = transport};
+    progress.begin("moving data between processes over " + transport);
+    attempt(!networks_.contains(transport), transport + " does not work between processes",
+            advice_on(transport, true),
+            [&] { note_trial(transport, try_on_processes(flags, library_folder)); });
+  }
+
+  double timeout_seconds_;
+  std::map<std::string, std::string> networks_;  ///< Those found, and their libraries' folders.
   std::vector<Device> devices_;
   Json report_ = {{"version", SEQWEAVE_VERSION}, {"devices", Json::array()},
                   {"topology", nullptr},         {"libraries", Json::object()},
@@ -179,63 +216,13 @@ class Examination {
                   {"problems", Json::array()}};
 };
 
-std::string text_of(const Json& object, const char* key) {
-  const Json& value = object.at(key);
-  if (value.is_number_float()) {
-    return fmt::format("{:.4g}", value.get<double>());
-  }
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-/// `form` has a {} for each of the keys.
-template <class... Keys>
-std::string fill_in(std::string_view form, const Json& object, Keys... keys) {
-  return fmt::format(fmt::runtime(form), text_of(object, keys)...);
-}
-
-void print_findings(const Json& report) {
-  for (const Json& device : report.at("devices")) {
-    print_field(
-        text_of(device, "device"),
-        device.contains("pci_address")
-            ? fill_in("{}: sm{}, {} multiprocessors, at {}, PCIe {} x{}, {} NVLinks, socket {}",
-                      device, "name", "compute_capability", "processors", "pci_address",
-                      "pcie_generation", "pcie_lanes", "nvlinks", "socket")
-            : fill_in("{} threads", device, "processors"));
-  }
-  if (!report.at("topology").is_null()) {
-    print_field("machine", text_of(report, "topology"));
-  }
-  for (const auto& library : report.at("libraries").items()) {
-    print_field("library",
-                library.key() + (library.value() == true ? " is found" : " is not usable"));
-  }
-  if (const Json& calibration = report.at("calibration"); !calibration.is_null()) {
-    const Json& rates = calibration.at("rates");
-    print_field("kernel", fill_in("{} TFLOP/s", rates, "attention_tflops"));
-    print_field("copies",
-                fill_in("GB/s: {} to the host, {} from it, {} each way at once, {} within", rates,
-                        "up_gb_per_s", "down_gb_per_s", "duplex_gb_per_s", "memory_gb_per_s"));
-    print_field("latency", fill_in("microseconds: {} to enqueue, {} to start, {} for each piece",
-                                   rates, "call_us", "start_us", "piece_us"));
-    print_field("saved", text_of(calibration, "path"));
-  }
-  for (const Json& transport : report.at("transports")) {
-    print_field(text_of(transport, "transport"),
-                fill_in("a ring moves {} GB/s over {} ranks", transport, "gb_per_s", "ranks") +
-                    (transport.at("shared_device") == true ? " that share one device" : "") +
-                    (transport.at("passed") == true ? "; the answer is right" : "; WRONG answer"));
-  }
-  for (const Json& problem : report.at("problems")) {
-    print_field(problem.at("fatal") == true ? "FAILED" : "warning",
-                fill_in("{}. {}", problem, "what", "advice"));
-  }
-  print_field("result", report.at("passed") == true ? "passed" : "FAILED");
-}
-
 }  // namespace
 
 bool run_doctor(const DoctorFlags& flags) {
+  if (flags.twin_rank) {
+    take_part_in_trial(flags);
+    return true;
+  }
   const Json report = Examination(flags).run();
   if (flags.json) {
     fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));

@@ -142,7 +142,14 @@ CLI::App& add_doctor_command(CLI::App& app, DoctorFlags& flags) {
       *app.add_subcommand("doctor", "Check this machine, and calibrate auto for it");
   command.add_option("--device", flags.device, "auto takes GPUs if there are any")
       ->check(CLI::IsMember({"auto", "cuda", "cpu"}));
+  command.add_option("--timeout", flags.timeout_seconds, "Seconds to wait for each transport")
+      ->capture_default_str()
+      ->check(CLI::Range(0.001, 86400.0));
   command.add_flag("--json", flags.json, "Print the report as JSON");
+  // An empty group keeps these out of the help.
+  CLI::Option* twin = command.add_option("--twin-rank", flags.twin_rank)->group("");
+  twin->check(CLI::Range(0, 1));
+  command.add_option("--twin-transport", flags.twin_transport)->group("")->needs(twin);
   return command;
 }
 

@@ -14,6 +14,18 @@ torch.set_num_threads(1)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU; there is none")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "xdist_group: tests that pytest-xdist keeps on one worker")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # A GPU takes one NVSHMEM job at a time, and the doctor starts one.
+    for item in items:
+        if "nvshmem" in item.name or ("doctor" in item.name and "cuda" in item.name):
+            item.add_marker(pytest.mark.xdist_group("nvshmem"))
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=needs_gpu)])
 def device(request):
     return torch.device(request.param)

@@ -4,6 +4,7 @@ import faulthandler
 import multiprocessing
 import os
 import pickle
+import resource
 import tempfile
 import time
 import traceback
@@ -66,6 +67,11 @@ def run_ranks(size, body, *arguments, lost=(), environment=None, prepare=None, s
     assert not errors, "\n".join(errors)
     assert all(status == 0 for rank, status in enumerate(statuses) if rank not in lost), statuses
     return [result for result, _ in outcomes]
+
+
+def own_bytes(field):
+    pages = Path("/proc/self/statm").read_text().split()
+    return int(pages[["mapped", "resident"].index(field)]) * resource.getpagesize()
 
 
 def gathered(part, members=None):

@@ -1,5 +1,8 @@
 """Inputs of the kinds that break sequence-parallel attention, for every strategy."""
 
+import functools
+import json
+
 import pytest
 import torch
 
@@ -51,8 +54,11 @@ def test_text_is_counted_once(device, strategy):
     for tensors, value in ((video, 0), (text, 1)):
         tensors[0].zero_()
         tensors[2].fill_(value)
+    mesh = (
+        {"ulysses_degree": 2, "ring_degree": 2} if strategy in ("usp", "topology", "torus") else {}
+    )
     with local_groups(device, 4) as groups:
-        out, _ = sharded(groups, *video, text=text, strategy=strategy)
+        out, _ = sharded(groups, *video, text=text, strategy=strategy, **mesh)
     assert (out == torch.tensor(0.2, dtype=out.dtype)).all()
 
 
@@ -123,3 +129,13 @@ def test_memory_is_bounded_by_the_largest_shape_and_can_be_released(device, stra
             assert groups[0].stats().workspace_bytes == 0
             needs.append(workspace_after(groups, tokens))
     assert min(needs) < held[-1] == max(needs)
+
+
+def test_more_gpus_are_slower():
+    fields = json.loads(seqweave.Topology.preset("pcie4", gpus=8).to_json())
+    fields["rates"].update(up_gb_per_s=1, down_gb_per_s=1)
+    slow = seqweave.Topology.from_json(json.dumps(fields))
+    plan = functools.partial(seqweave.plan, tokens=4608, heads=24, head_dim=128, topology=slow)
+    others = [plan(strategy=one).predicted_seconds for one in ("ring", "ulysses", "usp", "torus")]
+    assert plan().predicted_seconds <= min(others)
+    assert "fewer ranks would be faster" in plan().warning

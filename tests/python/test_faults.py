@@ -1,10 +1,14 @@
 """What the other ranks see when one fails, with ranks as processes on one node or two."""
 
+import ctypes
 import os
+import re
+import resource
 import signal
 import socket
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -13,8 +17,8 @@ import torch.distributed as dist
 
 import seqweave
 from conftest import needs_gpu
-from processes import gathered, run_ranks
-from support import check, qkv
+from processes import gathered, own_bytes, run_ranks
+from support import check, local_groups, qkv, sharded
 
 # A device, a transport, and the node of each of three ranks.
 CPU_SETTINGS = [("cpu", "shm", [0, 0, 0]), ("cpu", "shm", [0, 0, 1])]
@@ -30,12 +34,17 @@ def name(setting):
     return f"{setting[0]}-{setting[1]}-{max(setting[2]) + 1}"
 
 
-on_every_transport = pytest.mark.parametrize(
-    "setting",
-    [*CPU_SETTINGS, *(pytest.param(one, marks=needs_gpu) for one in GPU_SETTINGS)],
-    ids=name,
-)
-on_the_cpu = pytest.mark.parametrize("setting", CPU_SETTINGS, ids=name)
+def on(*settings):
+    cases = [pytest.param(one, marks=() if one[0] == "cpu" else needs_gpu) for one in settings]
+    return pytest.mark.parametrize("setting", cases, ids=name)
+
+
+on_every_transport = on(*CPU_SETTINGS, *GPU_SETTINGS)
+
+
+def short_timeout(setting):
+    """It must still be long enough for the group to form."""
+    return 3 if setting[0] == "cpu" else 8
 
 
 def working_group(setting, timeout=60):
@@ -73,6 +82,29 @@ def test_one_bad_call_raises_everywhere_and_a_new_group_works(setting):
         assert "q is None" in bad_argument
 
 
+def disagree(setting):
+    messages = []
+    for field in ("mask", "placement"):
+        group, own = working_group(setting)
+        keep = torch.eye(3, dtype=torch.bool).roll(group.rank // 2, 1)[None, None]
+        tiles = seqweave.masks.sliding_tile(
+            (1, 4, 24), (1, 2 + group.rank // 2 * 2, 4), [(1, 1, 1)]
+        )
+        options = {
+            "mask": seqweave.BlockMask.from_dense(keep, 32),
+            "placement": seqweave.Placement.contiguous(96, 3, tiles),
+        }
+        with group:
+            messages.append(message_of(group.attention, *own, **{field: options[field]}))
+    return messages
+
+
+def test_masks_and_placements_that_differ_only_in_content_are_refused():
+    for about_mask, about_placement in run_ranks(3, disagree, CPU_SETTINGS[1]):
+        assert re.search("mask is .* on rank 0 but .* on rank 2", about_mask)
+        assert re.search("placement is .* on rank 0 but .* on rank 2", about_placement)
+
+
 def lose_a_rank(setting, victim, number, timeout):
     group, own = working_group(setting, timeout)
     if group.rank == victim:
@@ -80,7 +112,7 @@ def lose_a_rank(setting, victim, number, timeout):
     return message_of(group.attention, *own)
 
 
-@on_the_cpu
+@on_every_transport
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_killed_rank_is_named(setting, victim):
     messages = run_ranks(3, lose_a_rank, setting, victim, signal.SIGKILL, 60, lost=[victim])
@@ -88,18 +120,45 @@ def test_a_killed_rank_is_named(setting, victim):
     assert all(f"rank {victim} died" in message for message in messages), messages
 
 
-@on_the_cpu
+@on_every_transport
 def test_a_stopped_rank_is_named(setting):
-    messages = run_ranks(3, lose_a_rank, setting, 0, signal.SIGSTOP, 3, lost=[0])
-    assert all("after 3 s waiting for rank 0 to" in one for one in messages[1:]), messages
+    seconds = short_timeout(setting)
+    messages = run_ranks(3, lose_a_rank, setting, 0, signal.SIGSTOP, seconds, lost=[0])
+    assert all(f"after {seconds} s waiting for rank 0 to" in one for one in messages[1:]), messages
 
 
-def die_in_mid_call(setting):
-    group, own = working_group(setting)
+def miss_a_call(setting):
+    group, own = working_group(setting, short_timeout(setting))
+    with group:
+        message = None if group.rank == 2 else message_of(group.attention, *own)
+        dist.barrier()
+        assert "takes no more calls" in message_of(group.attention, *own)
+    working_group(setting)[0].close()
+    return message
+
+
+@on(CPU_SETTINGS[1], *GPU_SETTINGS)
+def test_a_rank_that_never_calls_is_named_and_a_new_group_works(setting):
+    messages = run_ranks(3, miss_a_call, setting)
+    assert all("waiting for rank 2 to make the call" in one for one in messages[:2]), messages
+
+
+def block_the_stream():
+    """Makes it wait for a word that nobody writes, which leaves the GPU to the other ranks."""
+    word = torch.zeros(1, dtype=torch.int32, device="cuda")
+    stream, address = map(
+        ctypes.c_void_p, (torch.cuda.current_stream().cuda_stream, word.data_ptr())
+    )
+    assert ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2(stream, address, 1, 0) == 0
+    return word
+
+
+def lose_a_rank_in_mid_call(setting, number, timeout):
+    group, own = working_group(setting, timeout)
     if group.rank == 2:
-        torch.cuda._sleep(20_000_000_000)
+        _word = block_the_stream()
         group.attention(*own)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), number)
     try:
         spoiled = bool(group.attention(*own).isnan().all())
     except seqweave.GroupError:
@@ -108,47 +167,113 @@ def die_in_mid_call(setting):
     return spoiled, message_of(group.attention, *own)
 
 
-@needs_gpu
-@pytest.mark.parametrize("setting", GPU_SETTINGS, ids=name)
-def test_a_rank_killed_in_mid_call_releases_the_streams_and_spoils_the_output(setting):
-    for spoiled, message in run_ranks(3, die_in_mid_call, setting, lost=[2], seconds=45)[:2]:
+@on(*GPU_SETTINGS)
+@pytest.mark.parametrize("fate", ["killed", "stopped"])
+def test_a_rank_lost_in_mid_call_releases_the_streams_and_spoils_the_output(setting, fate):
+    number, timeout, words = {
+        "killed": (signal.SIGKILL, 60, "rank 2 died"),
+        "stopped": (signal.SIGSTOP, short_timeout(setting), "GPU of rank 2 to start call 2"),
+    }[fate]
+    results = run_ranks(3, lose_a_rank_in_mid_call, setting, number, timeout, lost=[2], seconds=50)
+    for spoiled, message in results[:2]:
         assert spoiled
-        assert "rank 2 died" in message
+        assert words in message
+
+
+def run_out_of_memory(setting, what):
+    group, _ = working_group(setting)
+    on_gpu = group.device.type == "cuda"
+    shard = torch.empty(1, 32768, 8, 128, dtype=torch.bfloat16, device=group.device)
+    _, most = limits = resource.getrlimit(resource.RLIMIT_AS)
+    if group.rank == 1 and on_gpu and what == "output":
+        torch.cuda.set_per_process_memory_fraction(1e-6)
+    elif group.rank == 1:
+        # A GPU's memory takes address space too, so this leaves the GPU free for other jobs. There,
+        # PyTorch's cache keeps a block for the output.
+        torch.empty_like(shard)
+        room = shard.nbytes // 2 + (shard.nbytes if what == "workspace" and not on_gpu else 0)
+        resource.setrlimit(resource.RLIMIT_AS, (own_bytes("mapped") + room, most))
+    with group:
+        with pytest.raises((seqweave.Error, RuntimeError)) as raised:
+            group.attention(shard, shard, shard, strategy="ulysses", overlap=False)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+    return isinstance(raised.value, seqweave.Error), str(raised.value)
+
+
+def check_out_of_memory(setting, what):
+    (_, first), (ours, own), (_, last) = run_ranks(3, run_out_of_memory, setting, what)
+    assert ours == (what == "workspace"), own
+    assert "allocate memory" in own or "out of memory" in own
+    assert all(f"rank 1 raised: {own[:200]}" in other for other in (first, last))
+
+
+@on_every_transport
+def test_a_rank_with_no_memory_for_its_output_is_named(setting):
+    check_out_of_memory(setting, "output")
+
+
+# NVSHMEM allocates on all ranks at once, from address space that it already holds.
+@on(*CPU_SETTINGS, *GPU_SETTINGS[:3])
+def test_a_rank_with_no_memory_for_its_workspace_is_named(setting):
+    check_out_of_memory(setting, "workspace")
 
 
 def interrupt(setting):
+    pressed = []
+
+    def press_ctrl_c():
+        pressed.append(time.monotonic())
+        os.kill(os.getpid(), signal.SIGINT)
+
     group, own = working_group(setting, timeout=1000)
     if group.rank == 0:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.2, press_ctrl_c).start()
         with pytest.raises(KeyboardInterrupt):
             group.attention(*own)
+        assert time.monotonic() - pressed[0] < 1
     dist.barrier()
     return message_of(group.attention, *own)
 
 
-@on_the_cpu
+@on_every_transport
 def test_ctrl_c_ends_a_wait(setting):
     assert all("rank 0 raised" in message for message in run_ranks(3, interrupt, setting))
 
 
-def kill_all(setting):
-    _group, _ = working_group(setting)
+def shared_files():
+    """The names of all that this process shares, in memory or as a socket in a file system."""
+    rows = [line.split(None, 5) for line in Path("/proc/self/maps").read_text().splitlines()]
+    names = {row[5] for row in rows if len(row) == 6 and row[1].endswith("s")}
+    for link in Path("/proc/self/fd").iterdir():
+        target = str(link.resolve())
+        if "socket:" in target:
+            with socket.socket(fileno=os.dup(int(link.name))) as found:
+                target = found.getsockname()
+        if isinstance(target, str):
+            names.add(target)
+    return names
+
+
+def kill_all(setting, folder):
+    before = shared_files()
+    group, _ = working_group(setting)
+    (folder / str(group.rank)).write_text("\n".join(shared_files() - before))
     dist.barrier()
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def shared_memory():
-    segments = Path("/proc/sysvipc/shm").read_text().splitlines()
-    return {*os.listdir("/dev/shm"), *segments}
-
-
-def test_killing_every_rank_leaves_nothing_behind(tmp_path):
-    before = shared_memory()
+@on(CPU_SETTINGS[1], *GPU_SETTINGS)
+def test_killing_every_rank_leaves_nothing_behind(setting, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
     with pytest.raises(AssertionError, match=r"\[-9, -9, -9\]"):
-        run_ranks(3, kill_all, CPU_SETTINGS[1], environment={"TMPDIR": str(tmp_path)})
-    assert shared_memory() <= before
-    assert not list(tmp_path.iterdir())
+        run_ranks(3, kill_all, setting, tmp_path, environment={"TMPDIR": str(scratch)})
+    names = [name for rank in "012" for name in (tmp_path / rank).read_text().splitlines()]
+    assert any("memfd:seqweave" in name for name in names)
+    assert not [name for name in names if name.startswith("/SYSV")]
+    assert not [one for one in map(Path, names) if one.is_file() or one.is_socket()]
+    assert not list(scratch.iterdir())
 
 
 def open_doors():
@@ -160,7 +285,9 @@ def open_doors():
             modes.append(link.stat().st_mode & 0o777)
         elif "socket:" in target:
             with socket.socket(fileno=os.dup(int(link.name))) as found:
-                if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                # The CUDA driver listens on a local socket of its own.
+                if listens and not (found.family == socket.AF_UNIX and "cuda" in str(found)):
                     addresses.append(found.getsockname()[0])
     return modes, addresses
 
@@ -173,9 +300,14 @@ def doors_of_a_group(setting):
     return set(modes), len(after) - len(before), set(after)
 
 
-def test_a_group_is_closed_to_other_users_and_hosts():
-    # The one new listener is gloo's, which CPU ranks need for their tensors.
-    assert run_ranks(3, doors_of_a_group, CPU_SETTINGS[1]) == [({0o600}, 1, {"127.0.0.1"})] * 3
+@on_every_transport
+def test_a_group_is_closed_to_other_users_and_hosts(setting):
+    device, _, nodes = setting
+    for modes, new_listeners, addresses in run_ranks(3, doors_of_a_group, setting):
+        assert (modes, addresses - {"::1"}) == ({0o600}, {"127.0.0.1"})
+        # Between nodes gloo listens once, and NCCL and NVSHMEM as often as they like.
+        if device == "cpu" or max(nodes) == 0:
+            assert new_listeners == max(nodes)
 
 
 def leave_without_closing(setting):
@@ -191,3 +323,26 @@ def leave_without_closing(setting):
 def test_a_rank_that_drops_its_group_is_named():
     messages = run_ranks(3, leave_without_closing, CPU_SETTINGS[1])
     assert all("rank 2 closed the group" in message for message in messages[:2])
+
+
+def capture(setting):
+    group, own = working_group(setting)
+    with group, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            return message_of(group.attention, *own)
+
+
+@on(GPU_SETTINGS[1])
+def test_graph_capture_is_refused_on_every_rank(setting):
+    assert all("CUDA graph" in message for message in run_ranks(3, capture, setting))
+
+
+@pytest.mark.parametrize("switch", ["0", "1"])
+def test_one_variable_turns_on_logging(switch, monkeypatch, capfd):
+    monkeypatch.setenv("SEQWEAVE_LOG", switch)
+    with local_groups("cpu", 2) as groups:
+        sharded(groups, *qkv(64), strategy="ring")
+    log = capfd.readouterr().err
+    for words in ("rank 1: joined 2 ranks", "planned ring for 64 tokens", "the workspace now has"):
+        assert (words in log) == (switch == "1")

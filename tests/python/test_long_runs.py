@@ -1,26 +1,16 @@
-"""Many calls, large tensors, and little memory."""
+"""Many calls, large tensors, and the limits."""
 
-import os
 import random
-import resource
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 
 import seqweave
 from conftest import needs_gpu
-from processes import gathered, run_ranks
+from processes import own_bytes
 from support import check, expand, local_groups, on_ranks, plain_attention, qkv
 
 STRATEGIES = ("ring", "ulysses", "demand", "hybrid", "usp", "topology", "torus")
-
-
-def own_bytes(field):
-    pages = Path("/proc/self/statm").read_text().split()
-    return int(pages[["mapped", "resident"].index(field)]) * resource.getpagesize()
 
 
 def random_layer(tokens, device):
@@ -83,45 +73,36 @@ def test_tensors_of_more_than_two_to_the_31_elements():
         check(torch.cat(on_ranks(groups, call), 1), *last)
 
 
-def run_out_of_memory():
-    shard = torch.empty(1, 32768, 8, 128, dtype=torch.bfloat16)
-    with seqweave.Group(device="cpu") as group:
-        _, most = limits = resource.getrlimit(resource.RLIMIT_AS)
-        if group.rank == 1:
-            # There is room for the output, and none for the workspace.
-            resource.setrlimit(resource.RLIMIT_AS, (own_bytes("mapped") + 2 * shard.nbytes, most))
-        with pytest.raises(seqweave.Error) as raised:
-            group.attention(shard, shard, shard, strategy="ulysses", overlap=False)
-        resource.setrlimit(resource.RLIMIT_AS, limits)
-    return str(raised.value)
+def zeros(*shape):
+    """Takes no memory, whatever its shape."""
+    return [torch.zeros(1, 1, 1, shape[-1], dtype=torch.bfloat16).expand(shape)] * 3
 
 
-def test_a_rank_that_runs_out_of_memory_is_named():
-    other, own = run_ranks(2, run_out_of_memory)
-    assert "Cannot allocate memory" in own
-    assert f"rank 1 raised: {own}" in other
+PAST_A_LIMIT = {
+    "q has 67108865 tokens; expected 0 to 67108864": lambda: seqweave.attention(
+        *zeros(1, 2**26 + 1, 1, 8)
+    ),
+    "expected 1 to 65536 heads": lambda: seqweave.attention(*zeros(2, 1, 32769, 8)),
+    "devices has 1025 entries; expected 1 to 1024": lambda: seqweave.Group.local(["cpu"] * 1025),
+    "ranks is 1025; expected 1 to 1024": lambda: seqweave.Placement.contiguous(4096, 1025),
+    "at most 1024 GPUs": lambda: seqweave.Topology.preset("p4de", nodes=129),
+    "at most 16384 in a dynamic mask": lambda: seqweave.attention(
+        *zeros(1, 64 * 16385, 1, 8), mask=seqweave.masks.TopK(0.1, 64)
+    ),
+    "131072": lambda: seqweave.masks.sliding_tile((1, 1, 131073), (1, 1, 1), [(1, 1, 1)]),
+}
 
 
-def name_the_gpu_differently(rank):
-    if rank == 1 and os.environ["DEVICE"] != "cpu":
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        os.environ["CUDA_VISIBLE_DEVICES"] = subprocess.check_output(query, text=True).split()[0]
+@pytest.mark.parametrize("message", PAST_A_LIMIT)
+def test_past_a_limit_comes_a_refusal(message):
+    with pytest.raises(seqweave.ArgumentError, match=message):
+        PAST_A_LIMIT[message]()
 
 
-def attend_in_a_container():
-    tensors = qkv(128, device=os.environ["DEVICE"])
-    with seqweave.Group(device=os.environ["DEVICE"]) as group:
-        check(
-            gathered(group.attention(*(x.chunk(2, 1)[dist.get_rank()] for x in tensors))), *tensors
-        )
-        return Path("/proc/self/maps").read_text()
-
-
-def test_neither_dev_shm_nor_the_visible_devices_matter(device):
-    environment = {"DEVICE": str(device)}
-    for maps in run_ranks(
-        2, attend_in_a_container, environment=environment, prepare=name_the_gpu_differently
-    ):
-        # multiprocessing keeps its semaphores there.
-        assert "/dev/shm/" not in maps.replace("/dev/shm/sem.", "")
-        assert "memfd:seqweave" in maps
+def test_two_million_tokens_on_512_ranks_are_within_the_limits():
+    tokens, heads = 2**21, 8
+    topology = seqweave.Topology.preset("p4de", nodes=64)
+    plan = seqweave.plan(
+        tokens=tokens, heads=heads, head_dim=128, topology=topology, strategy="ulysses"
+    )
+    assert plan.bytes_moved == 4 * 511 * (tokens * heads * 128 * 2) // 512

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as dist
 
 import seqweave
@@ -16,7 +17,19 @@ from support import check, qkv
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-ON_GPU = [pytest.param("cuda:0", transport, marks=needs_gpu) for transport in ("ipc", "staged")]
+# One hardware queue and expandable segments are the hardest settings for a GPU transport.
+HARD_SETTINGS = {
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
+    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+}
+
+
+def on_transports(*names):
+    cases = [
+        ("cpu", name) if name == "shm" else pytest.param("cuda:0", name, marks=needs_gpu)
+        for name in names
+    ]
+    return pytest.mark.parametrize(("device", "transport"), cases)
 
 
 def torchrun(processes, script, *arguments, **environment):
@@ -33,27 +46,71 @@ def torchrun(processes, script, *arguments, **environment):
     return finished.stdout
 
 
-@pytest.mark.parametrize(("device", "transport"), [("cpu", "shm"), *ON_GPU])
+@on_transports("shm", "ipc", "staged")
 def test_every_strategy(device, transport):
-    # One hardware queue and expandable segments are the hardest settings for a GPU transport.
-    settings = {
-        "CUDA_DEVICE_MAX_CONNECTIONS": "1",
-        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
-    }
-    assert torchrun(3, HERE / "process_ranks.py", device, transport, **settings) == "passed\n" * 3
+    output = torchrun(3, HERE / "process_ranks.py", device, transport, **HARD_SETTINGS)
+    assert output == "passed\n" * 3
 
 
-def interleaved_groups(device):
+def interleaved_groups(device, transport):
     parity = dist.get_rank() % 2
     members = [dist.new_group([0, 2]), dist.new_group([1, 3])][parity]
     tensors = qkv(128 + 64 * parity, device=device)
-    with seqweave.Group(members, device=device) as group:
+    with seqweave.Group(members, device=device, transport=transport) as group:
         out = group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
     check(gathered(out, members), *tensors)
 
 
-def test_two_groups_of_ranks_that_are_not_consecutive(device):
-    run_ranks(4, interleaved_groups, device)
+@on_transports("shm", "ipc", "staged", "nccl")
+def test_two_groups_of_ranks_that_are_not_consecutive(device, transport):
+    run_ranks(4, interleaved_groups, device, transport)
+
+
+def show_one_gpu(rank):
+    """Each rank sees a GPU of its own. If there is only one, they name it differently."""
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    last = subprocess.check_output(query, text=True).split()[-1]
+    os.environ["CUDA_VISIBLE_DEVICES"] = last if rank else "0"
+
+
+def bytes_in_dev_shm():
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    # multiprocessing keeps its semaphores there.
+    spans = [line.split()[0] for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
+    return sum(int(end, 16) - int(start, 16) for start, end in (one.split("-") for one in spans))
+
+
+def attend_in_a_container(device, transport):
+    # Each block attends to its mirror image on the other rank, and all hold the same numbers.
+    blocks, tensors = 256, qkv(16, 32, 128, device=device)
+    keep = torch.eye(2 * blocks, dtype=torch.bool).flip(1)[None, None]
+    with seqweave.Group(device=device, transport=transport) as group:
+        out = group.attention(
+            *(x.repeat(1, blocks, 1, 1) for x in tensors),
+            mask=seqweave.BlockMask.from_dense(keep, 16),
+            strategy="ulysses",
+            overlap=False,
+        )
+        assert (out.unflatten(1, (blocks, 16)) == out[:, None, :16]).all()
+        check(out[:, :16], *tensors)
+        return group.stats().workspace_bytes, bytes_in_dev_shm()
+
+
+@on_transports("shm", "ipc", "staged", "nccl", "nvshmem")
+def test_in_a_container_with_hard_settings(device, transport):
+    if transport in ("ipc", "nvshmem") and torch.cuda.device_count() > 1:
+        pytest.skip("needs GPUs that see each other")
+    results = run_ranks(
+        2,
+        attend_in_a_container,
+        device,
+        transport,
+        environment=HARD_SETTINGS,
+        prepare=None if device == "cpu" else show_one_gpu,
+    )
+    workspace, in_dev_shm = map(sum, zip(*results, strict=True))
+    assert in_dev_shm < 64e6 < workspace
+    assert in_dev_shm == 0 or transport in ("nccl", "nvshmem")
 
 
 def test_the_readme_shows_the_example_and_it_runs():

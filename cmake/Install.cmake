@@ -1,8 +1,9 @@
-# A wheel gets the command line. `cmake --install` also gives the headers and one shared library,
+# A wheel gets the command line and the router. `cmake --install` also gives the headers and one shared library,
 # so that a project which finds it need not find seqweave's own dependencies.
 
 if(SKBUILD)
   install(TARGETS seqweave_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS seqweave_router RUNTIME DESTINATION seqweave)
   return()
 endif()
 
@@ -43,7 +44,7 @@ foreach(directory IN LISTS directories)
 endforeach()
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/seqweave)
-install(TARGETS seqweave_cli)
+install(TARGETS seqweave_cli seqweave_router)
 install(TARGETS seqweave_shared EXPORT seqweave INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/seqweave TYPE INCLUDE)
 install(EXPORT seqweave

@@ -71,6 +71,8 @@ class Context {
   virtual ~Context() = default;
 
   virtual const Properties& properties() const = 0;
+  /// Whether its queues do their work as it is enqueued, and so cannot wait for anything.
+  virtual bool is_synchronous() const { return false; }
 
   /// Makes the device current on this thread while the guard lives. Everything below, and all
   /// use of queues and kernels, needs that.
@@ -88,6 +90,11 @@ class Context {
   /// The caller's own stream as a queue. Refuses one that is being captured into a graph.
   virtual std::unique_ptr<Queue> borrow_queue(void* stream) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+  /// Whether one of its queues has done all its work. On a GPU this does not wait.
+  virtual bool has_finished(Queue& queue) {
+    queue.synchronize();
+    return true;
+  }
 
   template <class Entry>
   Memory upload(const std::vector<Entry>& table) {

@@ -18,6 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+constexpr int kCarriers = 2;
+
 std::uint64_t load(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
@@ -45,6 +47,8 @@ struct Board::Seat {
   std::array<Word, kCounters> enqueued;
   Word posted;
   Word closed;
+  Word router_awake;  ///< When it last was, by the clock; 0 if the rank has none.
+  Word router_openings;
   Word gone;  ///< Of a far rank: its connection has ended.
   /// A rank is at most one exchange ahead of the slowest reader, so two boxes are enough.
   std::array<std::array<std::byte, kMailBytes>, 2> mail;
@@ -52,7 +56,7 @@ struct Board::Seat {
 };
 
 std::size_t Board::bytes(int ranks) {
-  return sizeof(Header) + ranks * (sizeof(Seat) + ranks * sizeof(Carried));
+  return sizeof(Header) + ranks * (sizeof(Seat) + ranks * sizeof(Carried) * kCarriers);
 }
 
 Board::Board(device::Memory memory, int rank, std::vector<int> processes, Patience patience)
@@ -121,8 +125,9 @@ void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_
                        has_closed(*left) ? "closed the group" : "died", rank_, purpose);
     }
     if (now - start > patience_.timeout) {
-      fail<GroupError>("rank {} timed out after {:g} s waiting for rank {} to {}", rank_,
-                       patience_.timeout.count(), fmt::join(ranks, " or "), purpose);
+      fail<GroupError>("rank {} timed out after {:g} s waiting for rank {} to {}{}", rank_,
+                       patience_.timeout.count(), fmt::join(ranks, " or "), purpose,
+                       blame_routers());
     }
     if (slow_checks) {
       next_check = now + 50ms;
@@ -177,8 +182,31 @@ void Board::await_reached(const Signal& signal, std::string_view purpose) const 
   await(signal.rank, *flag(signal.rank, signal.counter), signal.value, purpose);
 }
 
-Carried& Board::carried(int carrier, int peer) const {
-  return reinterpret_cast<Carried*>(&seat(0) + size())[carrier * size() + peer];
+std::span<Carried> Board::carried(int rank, Carrier carrier) const {
+  const std::size_t ranks = processes_.size();
+  const std::size_t table = rank * kCarriers + static_cast<int>(carrier);
+  return {reinterpret_cast<Carried*>(&seat(0) + ranks) + table * ranks, ranks};
+}
+
+void Board::mark_router_awake() {
+  store(seat(rank_).router_awake.value, Clock::now().time_since_epoch().count());
+}
+
+void Board::mark_router_opened() {
+  store(seat(rank_).router_openings.value, router_openings() + 1);
+}
+
+std::uint64_t Board::router_openings() const { return load(seat(rank_).router_openings.value); }
+
+std::string Board::blame_routers() const {
+  for (int rank = 0; rank < size(); ++rank) {
+    const Clock::duration awake(load(seat(rank).router_awake.value));
+    if (awake.count() != 0 && !has_closed(rank) &&
+        Clock::now() - Clock::time_point(awake) > timeout() / 2) {
+      return fmt::format("; the router process of rank {} stands still", rank);
+    }
+  }
+  return {};
 }
 
 bool Board::write_failure(std::string_view message) {
@@ -215,9 +243,14 @@ void Board::release_waits() {
       store(*flag(rank, counter), kBeyondAnyCall);
     }
   }
+  for (const plan::Lane lane : {plan::Lane::Send, plan::Lane::Receive}) {
+    store(*flag(rank_, static_cast<int>(lane)), kBeyondAnyCall);
+  }
 }
 
 const std::uint64_t* Board::released() const { return &header().released.value; }
+
+bool Board::is_released() const { return load(header().released.value) != 0; }
 
 void Board::mark_closed() {
   store(seat(rank_).closed.value, 1);

@@ -32,6 +32,10 @@ struct Carried {
   std::int64_t pulled_bytes = 0;
 };
 
+/// Who enqueues a rank's copies. Each counts apart, since the rank may be calls ahead of its
+/// router.
+enum class Carrier : std::uint8_t { Rank, Router };
+
 struct Patience {
   std::chrono::duration<double> timeout{60};
   std::function<void()> on_wait;
@@ -62,6 +66,7 @@ class Board {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(processes_.size()); }
   bool is_near(int rank) const { return processes_[rank] != kFar; }
+  const std::vector<int>& processes() const { return processes_; }
   std::chrono::duration<double> timeout() const { return patience_.timeout; }
 
   /// Collective, and on the host only. `purpose` completes "waiting for rank 1 to ...".
@@ -89,8 +94,15 @@ class Board {
   void await_task(const std::function<bool()>& finished, std::span<const int> ranks,
                   std::string_view purpose) const;
 
-  /// Written by `carrier` alone, while it enqueues a call.
-  Carried& carried(int carrier, int peer) const;
+  /// By peer. Written by that carrier alone, while it enqueues a call.
+  std::span<Carried> carried(int rank, Carrier carrier) const;
+
+  /// For this rank's router: it is still running; it has opened or closed a workspace.
+  void mark_router_awake();
+  void mark_router_opened();
+  std::uint64_t router_openings() const;
+  /// What to add to the message of a time-out if a near rank's router has stopped; else empty.
+  std::string blame_routers() const;
 
   /// Only the first failure of the group is kept.
   void report_failure(std::string_view message) noexcept;
@@ -100,7 +112,8 @@ class Board {
   void mark_released() noexcept;
   /// Not zero once any rank has declared that.
   const std::uint64_t* released() const;
-  /// Lets every wait for another rank's counters pass.
+  bool is_released() const;
+  /// Lets every wait for another rank's counters pass, and for those that a router may write.
   void release_waits();
 
   void mark_closed();

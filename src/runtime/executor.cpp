@@ -52,6 +52,17 @@ kernels::RowMemory bind_rows(const Program& program, const Call& call, const Wor
   return bound;
 }
 
+bool has_neighbours(const Membership& membership) {
+  const Board& board = membership.board;
+  return std::ranges::count(board.processes(), Board::kFar) + 1 < board.size() &&
+         (membership.fabric.has(Route::Direct) || membership.fabric.has(Route::Staged));
+}
+
+Gating gating_of(const Program& program) {
+  return {program.needs_bytes, program.shape.key_blocks, program.shape.key_block_size,
+          row_bytes(program.shape, plan::RowKind::Elements)};
+}
+
 }  // namespace
 
 Executor::Executor(device::Context& context, Membership& membership, Kernels kernels,
@@ -60,18 +71,23 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
       membership_(membership),
       board_(membership.board),
       kernels_(std::move(kernels)),
-      workspace_(context, membership),
-      transfers_(board_, membership.fabric, workspace_),
+      has_neighbours_(has_neighbours(membership)),
+      workspace_(context, membership, has_neighbours_ && Router::suits(context, membership)),
+      transfers_(board_.rank(), membership.fabric, workspace_.memories()),
       inputs_ready_(context.make_event()),
-      last_run_(context.make_event()) {
+      last_run_(context.make_event()),
+      uncounted_(board_.size()) {
+  if (has_neighbours_ && Router::suits(context, membership)) {
+    router_.emplace(context, membership, workspace_);
+  }
   if (own_compute_queue) {
     queues_[kCompute] = context.make_queue();
   }
   if (board_.size() > 1) {
     queues_[kSend] = context.make_queue();
     queues_[kReceive] = context.make_queue();
-    if (context.properties().device.kind == DeviceKind::Cuda) {
-      watchdog_.emplace(board_, membership.network());
+    if (context.properties().device.kind == DeviceKind::Cuda || router_) {
+      watchdog_.emplace(board_, membership.network(), router_ ? &*router_ : nullptr);
     }
   }
   if (membership.network() != nullptr) {
@@ -105,13 +121,15 @@ int Executor::processors(const device::Queue& caller) const {
 
 Program Executor::compile(const Problem& problem, const plan::Plan& plan,
                           const device::Queue& caller) {
-  return runtime::compile(problem, plan, membership_.fabric, board_.rank(), context_, kernels_,
-                          processors(caller));
+  Program program = runtime::compile(problem, plan, membership_.fabric, board_.rank(), context_,
+                                     kernels_, processors(caller));
+  program.predicts = plan.predicts;
+  return program;
 }
 
 void Executor::run(Program& program, const Call& call, device::Queue& caller) {
   if (!workspace_.fits(program.footprints)) {
-    drain();
+    vacate_workspace();
     workspace_.grow(program.footprints);
     log(board_.rank(), "the workspace now has {} bytes on the device and {} on the host",
         workspace_.own().arena_bytes, workspace_.own().staging_bytes);
@@ -124,6 +142,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
   compute.wait(*last_run_);
   last_run_ = program.last_run;
   ++calls_;
+  gated_ = program.needs_bytes > 0 && has_neighbours_;
 
   // Even a call that is given up half-way has work in flight on the caller's tensors.
   const auto close_call = [&] {
@@ -144,14 +163,20 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
     share_needs(program, call, compute);
     enqueue(program, call, compute);
   } catch (...) {
-    if (network_) {
-      // Far ranks have enqueued waits for what this one will now never do.
+    if (network_ || is_routed()) {
+      // Far ranks, or those that count on its router, wait for what this one will now never do.
       board_.mark_released();
     }
     close_call();
     throw;
   }
   close_call();
+  if (!program.predicts) {
+    counted_ = {calls_, gated_};
+    if (network_) {
+      counted_.network_bytes = network_->bytes_moved();
+    }
+  }
 }
 
 void Executor::open_call(const Program& program, device::Queue& compute) {
@@ -159,22 +184,25 @@ void Executor::open_call(const Program& program, device::Queue& compute) {
     return;
   }
   signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
-  // Sending overwrites what peers may still be using: their arenas and this rank's staging memory.
-  wait(*queues_[kSend], previous_call_, calls_ - 1);
-  const Signal own = {board_.rank(), kCallCounter, 0};
-  wait(*queues_[kReceive], std::span(&own, 1), calls_ - 1);
+  if (!is_routed()) {
+    // Sending overwrites what peers may still be using: their arenas and this rank's staging
+    // memory.
+    wait(*queues_[kSend], previous_call_, calls_ - 1);
+    const Signal own = {board_.rank(), kCallCounter, 0};
+    wait(*queues_[kReceive], std::span(&own, 1), calls_ - 1);
+  }
   if (network_) {
     network_->begin_call(program, calls_);
   }
 }
 
 void Executor::share_needs(const Program& program, const Call& call, device::Queue& compute) {
-  if (program.needs_bytes == 0) {
+  if (!gated_) {
     return;
   }
-  // Copy engines take their orders from the host, so the host must learn the routes. Leaving that
-  // to another thread would deadlock: the caller's stream would wait for copies not yet enqueued,
-  // and while the caller is in cudaFree or a pageable copy, the driver lets no thread enqueue them.
+  if (router_) {
+    router_->route(program, gating_of(program), calls_);
+  }
   const std::uint64_t written = calls_ * kSignalsPerCall + kNeedsWritten;
   wait(compute, previous_call_, calls_ - 1);
   std::byte* const needs = workspace_.resolve({board_.rank(), Space::Staging, 0});
@@ -182,7 +210,12 @@ void Executor::share_needs(const Program& program, const Call& call, device::Que
                                   compute);
   signal(compute, kCompute, written);
   for (const Signal& near : previous_call_) {
-    board_.await_reached({near.rank, kCompute, written}, "find which keys it needs");
+    const Signal needs_written = {near.rank, kCompute, written};
+    if (router_) {
+      board_.await_enqueued(needs_written);
+    } else {
+      board_.await_reached(needs_written, "find which keys it needs");
+    }
   }
 }
 
@@ -190,9 +223,15 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
   const kernels::AttentionTensors attention_tensors = bind_attention(program, call, workspace_);
   const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
   const std::uint64_t base = calls_ * kSignalsPerCall;
-  transfers_.begin_call(program);
+  transfers_.begin_call(
+      gated_ && !router_ ? gating_of(program) : Gating{},
+      program.predicts ? uncounted_ : board_.carried(board_.rank(), Carrier::Rank));
   for (const Instruction& instruction : program.instructions) {
     const int lane = static_cast<int>(instruction.lane);
+    if (is_routed() && (lane == kSend || lane == kReceive)) {
+      leave_to_router(instruction);
+      continue;
+    }
     const device::TraceRange range(kLaneNames[lane]);
     device::Queue& queue = lane == kCompute ? compute : transfer_queue(lane);
     wait(queue, instruction.waits);
@@ -215,6 +254,21 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
     }
   }
   wait(compute, program.ends);
+  if (is_routed()) {
+    board_.mark_enqueued(kSend, base + kRouted);
+    const Signal routed = {board_.rank(), kSend, kRouted};
+    wait(compute, std::span(&routed, 1), base);
+  }
+}
+
+void Executor::leave_to_router(const Instruction& instruction) {
+  const std::uint64_t base = calls_ * kSignalsPerCall;
+  for (const Signal& signal : instruction.waits.near) {
+    board_.await_enqueued({signal.rank, signal.counter, base + signal.value});
+  }
+  if (instruction.sequence != 0) {
+    board_.mark_enqueued(static_cast<int>(instruction.lane), base + instruction.sequence);
+  }
 }
 
 device::Queue& Executor::transfer_queue(int lane) {
@@ -233,6 +287,10 @@ void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::
   for (const Signal& signal : signals) {
     const std::uint64_t value = base + signal.value;
     board_.await_enqueued({signal.rank, signal.counter, value});
+    if (gated_ && context_.is_synchronous()) {
+      // What a router has been given counts as enqueued, but may not be done yet.
+      board_.await_reached({signal.rank, signal.counter, value}, "move its rows");
+    }
     flags_.push_back({board_.flag(signal.rank, signal.counter), value});
   }
   queue.wait(flags_);
@@ -244,23 +302,45 @@ void Executor::signal(device::Queue& queue, int counter, std::uint64_t value) {
 }
 
 std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
-  auto moved = network_ ? network_->bytes_moved() : std::pair<std::int64_t, std::int64_t>();
+  auto moved = counted_.network_bytes;
   const int self = board_.rank();
+  const auto add = [&](int peer, Carrier carrier) {
+    const Carried& own = board_.carried(self, carrier)[peer];
+    const Carried& peers = board_.carried(peer, carrier)[self];
+    moved.first += own.pushed_bytes + peers.pulled_bytes;
+    moved.second += own.pulled_bytes + peers.pushed_bytes;
+  };
+  if (counted_.gated) {
+    // The caller's earlier work may take longer than the time-out.
+    last_run_->synchronize();
+  }
   for (int peer = 0; peer < board_.size(); ++peer) {
-    if (peer != self && board_.is_near(peer)) {
-      board_.await_enqueued({peer, kCallCounter, calls_});
-      moved.first +=
-          board_.carried(self, peer).pushed_bytes + board_.carried(peer, self).pulled_bytes;
-      moved.second +=
-          board_.carried(self, peer).pulled_bytes + board_.carried(peer, self).pushed_bytes;
+    if (peer == self || !board_.is_near(peer)) {
+      continue;
     }
+    board_.await_enqueued({peer, kCallCounter, counted_.call});
+    add(peer, Carrier::Rank);
+    if (counted_.gated) {
+      board_.await_reached({peer, kCallCounter, counted_.call}, "finish the call");
+      add(peer, Carrier::Router);
+    }
+  }
+  if (counted_.gated && board_.is_released()) {
+    board_.throw_if_failed();
   }
   return moved;
 }
 
 void Executor::release_workspace() {
-  drain();
+  vacate_workspace();
   workspace_.release();
+}
+
+void Executor::vacate_workspace() {
+  drain();
+  if (router_) {
+    router_->close_workspace();
+  }
 }
 
 void Executor::drain() {

@@ -8,7 +8,7 @@
 
 #include "runtime/network_lane.hpp"
 #include "runtime/program.hpp"
-#include "runtime/transfers.hpp"
+#include "runtime/router/router.hpp"
 #include "runtime/watchdog.hpp"
 #include "runtime/workspace.hpp"
 
@@ -28,6 +28,7 @@ struct Call {
 /// Within a node, a queue is told to wait for a signal only once the signalling rank has enqueued
 /// it. So the order of submission, over all ranks, is one in which the work can finish, however
 /// streams are mapped onto hardware queues, and a rank that never arrives leaves no stream waiting.
+/// A lane that the router runs counts as enqueued once all that it waits for is.
 /// Waits across a network are enqueued in the plan's order once all ranks have agreed on the call.
 class Executor {
  public:
@@ -47,7 +48,8 @@ class Executor {
   Program compile(const Problem& problem, const plan::Plan& plan, const device::Queue& caller);
 
   /// Collective. Enqueues the program, and makes the caller's queue wait for its end. If the
-  /// program has gates, the host first waits until every rank's queue has reached the call.
+  /// program has gates and the rank can have no router, the host first waits until every near
+  /// rank's queue has reached the call.
   void run(Program& program, const Call& call, device::Queue& caller);
 
   /// Collective.
@@ -56,17 +58,28 @@ class Executor {
   /// Waits until this rank's queues are idle.
   void drain();
 
-  /// The bytes that the last call sent and received. Waits until every rank has enqueued it.
+  /// The bytes that the last call sent and received; predictions do not count as calls here. Waits
+  /// until every near rank has enqueued it, or finished it if it had gates.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
   const Workspace& workspace() const { return workspace_; }
   std::string kernel_name() const { return kernels_.attention->name(); }
 
  private:
+  /// The call that `bytes_moved` describes.
+  struct Counted {
+    std::uint64_t call = 0;
+    bool gated = false;
+    std::pair<std::int64_t, std::int64_t> network_bytes;
+  };
+
+  bool is_routed() const { return gated_ && router_; }
+  void vacate_workspace();
   device::Queue& transfer_queue(int lane);
   void open_call(const Program& program, device::Queue& compute);
   void share_needs(const Program& program, const Call& call, device::Queue& compute);
   void enqueue(const Program& program, const Call& call, device::Queue& compute);
+  void leave_to_router(const Instruction& instruction);
   void wait(device::Queue& queue, const Waits& waits);
   void wait(device::Queue& queue, std::span<const Signal> signals, std::uint64_t base);
   void signal(device::Queue& queue, int counter, std::uint64_t value);
@@ -75,17 +88,22 @@ class Executor {
   Membership& membership_;
   Board& board_;
   Kernels kernels_;
+  bool has_neighbours_;  ///< Whether any rows of this rank's node travel through its memory.
   Workspace workspace_;
   Transfers transfers_;
+  std::optional<Router> router_;  ///< After the workspace, which it must let go of first.
   std::array<std::unique_ptr<device::Queue>, plan::kLanes - 1> queues_;
   std::optional<NetworkLane> network_;
   std::unique_ptr<device::Event> inputs_ready_;
   std::shared_ptr<device::Event> last_run_;
   std::optional<Watchdog> watchdog_;
   std::uint64_t calls_ = 0;
+  bool gated_ = false;  ///< Whether the latest call is.
+  Counted counted_;
   // Kept between calls so that a repeated call allocates nothing.
   std::vector<Signal> previous_call_;  ///< Of the near ranks.
   std::vector<device::FlagValue> flags_;
+  std::vector<Carried> uncounted_;  ///< Takes the bytes of predictions.
 };
 
 }  // namespace seqweave::runtime

@@ -67,6 +67,7 @@ std::unique_ptr<Membership> meet(const Bootstrap& bootstrap, device::Context& co
     }
     membership = std::make_unique<Membership>(Board(
         host->open(invitations[first_rank].board), bootstrap.rank, processes, std::move(patience)));
+    membership->board_handle = invitations[first_rank].board;
     if (several) {
       membership->courier = std::make_unique<Courier>(membership->board, boards);
       membership->courier->connect(endpoints, invitations.front().secret);

@@ -19,6 +19,7 @@ struct Membership {
   Fabric fabric;
   std::string transport;  ///< The name of what the routes use.
   bool spans_processes = false;
+  transport::Handle board_handle;
   std::unique_ptr<Courier> courier;  ///< Null if all ranks share the board.
   // At most one of these, for the routes that are not through memory.
   std::unique_ptr<transport::MessageNetwork> messages;

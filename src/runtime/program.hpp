@@ -8,7 +8,7 @@
 #include "kernels/prediction.hpp"
 #include "plan/plan.hpp"
 #include "problem/fabric.hpp"
-#include "runtime/board.hpp"
+#include "runtime/transfers.hpp"
 
 namespace seqweave::runtime {
 
@@ -19,6 +19,8 @@ constexpr std::uint64_t kSignalsPerCall = std::uint64_t{1} << 24U;
 /// operations follow.
 constexpr std::uint64_t kStarted = 0;
 constexpr std::uint64_t kNeedsWritten = 1;
+/// The send lane's last sequence: the rank's router has done its part of the call.
+constexpr std::uint64_t kRouted = kSignalsPerCall - 1;
 /// The one far signal of the call counter: the rank has finished the previous call.
 constexpr std::uint64_t kArenaFree = 0;
 
@@ -32,13 +34,6 @@ constexpr int tensor_index(plan::Space space) {
   return static_cast<int>(space) - static_cast<int>(plan::Space::Query);
 }
 static_assert(tensor_index(plan::Space::MaskRows) + 1 == kernels::kRowTensors);
-
-struct Transfer {
-  plan::Address from;
-  plan::Address to;
-  std::int64_t bytes;
-  plan::Gate gate;
-};
 
 /// A rank's sends and receives of one batch of messages.
 struct Exchange {
@@ -66,7 +61,8 @@ struct Instruction {
 /// or of a tensor, so it serves any call with the same problem.
 struct Program {
   Shape shape;
-  bool in_place = true;  ///< Whether attention may be given the caller's tensors.
+  bool in_place = true;   ///< Whether attention may be given the caller's tensors.
+  bool predicts = false;  ///< As in the plan.
   std::vector<plan::Footprint> footprints;
   std::int64_t needs_bytes = 0;
   std::int64_t query_blocks = 0;  ///< The rank's rows of a dynamic mask.

@@ -4,12 +4,13 @@
 
 namespace seqweave::runtime {
 
-void Transfers::begin_call(const Program& program) {
-  shape_ = program.shape;
-  staged_needs_.assign(program.needs_bytes, 0);
-  for (int peer = 0; peer < board_.size(); ++peer) {
-    board_.carried(board_.rank(), peer) = {};
-    if (program.needs_bytes > 0 && fabric_.route(board_.rank(), peer) == Route::Staged) {
+void Transfers::begin_call(const Gating& gating, std::span<Carried> carried) {
+  gating_ = gating;
+  carried_ = carried;
+  std::ranges::fill(carried, Carried{});
+  staged_needs_.assign(gating.needs_bytes, 0);
+  for (int peer = 0; peer < fabric_.ranks; ++peer) {
+    if (gating.needs_bytes > 0 && fabric_.route(rank_, peer) == Route::Staged) {
       std::transform(staged_needs_.begin(), staged_needs_.end(), needs_of(peer),
                      staged_needs_.begin(), std::bit_or());
     }
@@ -17,11 +18,11 @@ void Transfers::begin_call(const Program& program) {
 }
 
 const std::uint8_t* Transfers::needs_of(int rank) const {
-  return reinterpret_cast<const std::uint8_t*>(workspace_.resolve({rank, plan::Space::Staging, 0}));
+  return reinterpret_cast<const std::uint8_t*>(memories_.resolve({rank, plan::Space::Staging, 0}));
 }
 
 void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queue) {
-  const std::int64_t size = row_bytes(shape_, plan::RowKind::Elements);
+  const std::int64_t size = gating_.row_bytes;
   copies_.clear();
   for (const Transfer& transfer : transfers) {
     if (!transfer.gate) {
@@ -31,9 +32,9 @@ void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queu
     const bool goes_up = transfer.to.space() == plan::Space::Staging;
     const std::uint8_t* const needs =
         (goes_up ? staged_needs_.data() : needs_of(transfer.to.rank())) +
-        transfer.gate.plane * shape_.key_blocks;
+        transfer.gate.plane * gating_.key_blocks;
     const std::int64_t first = transfer.gate.first_token;
-    for_each_block({first, first + transfer.bytes / size}, shape_.key_block_size,
+    for_each_block({first, first + transfer.bytes / size}, gating_.block_rows,
                    [&](std::int64_t block, TokenRange part) {
                      if (needs[block] != 0) {
                        add(transfer, (part.begin - first) * size, part.size() * size);
@@ -44,14 +45,13 @@ void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queu
 }
 
 void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes) {
-  const int self = board_.rank();
-  if (transfer.to.rank() != self) {
-    board_.carried(self, transfer.to.rank()).pushed_bytes += bytes;
-  } else if (transfer.from.rank() != self) {
-    board_.carried(self, transfer.from.rank()).pulled_bytes += bytes;
+  if (transfer.to.rank() != rank_) {
+    carried_[transfer.to.rank()].pushed_bytes += bytes;
+  } else if (transfer.from.rank() != rank_) {
+    carried_[transfer.from.rank()].pulled_bytes += bytes;
   }
-  std::byte* const to = workspace_.resolve(transfer.to) + skipped_bytes;
-  const std::byte* const from = workspace_.resolve(transfer.from) + skipped_bytes;
+  std::byte* const to = memories_.resolve(transfer.to) + skipped_bytes;
+  const std::byte* const from = memories_.resolve(transfer.from) + skipped_bytes;
   // Two allocations can lie side by side, but a copy must stay within one.
   const bool same_memories =
       transfer.from.rank() == last_ranks_.first && transfer.to.rank() == last_ranks_.second;

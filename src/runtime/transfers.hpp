@@ -3,29 +3,46 @@
 #include <span>
 #include <vector>
 
-#include "runtime/program.hpp"
-#include "runtime/workspace.hpp"
+#include "runtime/board.hpp"
+#include "runtime/memories.hpp"
 
 namespace seqweave::runtime {
+
+struct Transfer {
+  plan::Address from;
+  plan::Address to;
+  std::int64_t bytes;
+  plan::Gate gate;
+};
+
+/// What it takes to read a program's gates. All zero if it has none.
+struct Gating {
+  std::int64_t needs_bytes = 0;
+  std::int64_t key_blocks = 0;
+  std::int64_t block_rows = 0;
+  std::int64_t row_bytes = 0;
+};
 
 /// Turns a rank's transfers into copies on its queues, and counts the bytes between ranks.
 class Transfers {
  public:
-  Transfers(Board& board, const Fabric& fabric, const Workspace& workspace)
-      : board_(board), fabric_(fabric), workspace_(workspace) {}
+  Transfers(int rank, const Fabric& fabric, const Memories& memories)
+      : rank_(rank), fabric_(fabric), memories_(memories) {}
 
-  /// If the program has gates, every rank's needs must be in its staging memory by now.
-  void begin_call(const Program& program);
+  /// With gates, every near rank's needs must be in its staging memory by now. The call's bytes are
+  /// counted in `carried`, by peer.
+  void begin_call(const Gating& gating, std::span<Carried> carried);
   void enqueue(std::span<const Transfer> transfers, device::Queue& queue);
 
  private:
   const std::uint8_t* needs_of(int rank) const;
   void add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes);
 
-  Board& board_;
+  int rank_;
   const Fabric& fabric_;
-  const Workspace& workspace_;
-  Shape shape_;
+  const Memories& memories_;
+  Gating gating_;
+  std::span<Carried> carried_;
   std::vector<std::uint8_t> staged_needs_;  ///< Of all who download from this rank, together.
   std::vector<device::ByteCopy> copies_;
   std::pair<int, int> last_ranks_;  ///< From and to, of the last of them.

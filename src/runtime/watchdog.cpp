@@ -10,9 +10,10 @@
 
 namespace seqweave::runtime {
 
-Watchdog::Watchdog(Board& board, transport::Network* network)
+Watchdog::Watchdog(Board& board, transport::Network* network, Router* router)
     : board_(board),
       network_(network),
+      router_(router),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void Watchdog::watch(const std::stop_token& stop) {
@@ -26,9 +27,13 @@ void Watchdog::watch(const std::stop_token& stop) {
   std::uint64_t forwarded = 0;
   std::uint64_t last_progress = 0;
   auto last_change = std::chrono::steady_clock::now();
-  while (__atomic_load_n(board_.released(), __ATOMIC_ACQUIRE) == 0) {
+  while (!board_.is_released()) {
     if (!pause(100ms)) {
       return;
+    }
+    if (const std::string fault = router_ != nullptr ? router_->fault() : ""; !fault.empty()) {
+      board_.report_failure(fault);
+      break;
     }
     if (const std::uint64_t own = progress(board_.rank(), board_.rank() + 1);
         std::exchange(forwarded, own) != own) {
@@ -94,10 +99,11 @@ std::string Watchdog::diagnose(std::chrono::duration<double> stalled) const {
   if (stalled < board_.timeout()) {
     return {};
   }
-  return fmt::format("rank {} timed out after {:g} s waiting for the GPU of rank {} to {} call {}",
-                     board_.rank(), board_.timeout().count(),
-                     fmt::join(not_started.empty() ? not_finished : not_started, ", "),
-                     not_started.empty() ? "finish" : "start", call);
+  return fmt::format(
+      "rank {} timed out after {:g} s waiting for the GPU of rank {} to {} call {}{}",
+      board_.rank(), board_.timeout().count(),
+      fmt::join(not_started.empty() ? not_finished : not_started, ", "),
+      not_started.empty() ? "finish" : "start", call, board_.blame_routers());
 }
 
 }  // namespace seqweave::runtime

@@ -4,18 +4,18 @@
 #include <string>
 #include <thread>
 
-#include "runtime/board.hpp"
+#include "runtime/router/router.hpp"
 #include "transport/network.hpp"
 
 namespace seqweave::runtime {
 
 /// A stream's wait has no time limit. This thread watches the counters while a call is on the
-/// device; if a rank dies or all stand still for the time-out, it fails the group and lets the
-/// waits pass.
+/// device; if a rank or this one's router dies, or all stand still for the time-out, it fails the
+/// group and lets the waits pass.
 class Watchdog {
  public:
-  /// `network` may be null.
-  Watchdog(Board& board, transport::Network* network);
+  /// `network` and `router` may be null.
+  Watchdog(Board& board, transport::Network* network, Router* router);
 
   /// While the guard lives, the queues count as busy whatever the counters say: a call that was
   /// given up leaves work on the transfer lanes that nothing joins.
@@ -33,6 +33,7 @@ class Watchdog {
 
   Board& board_;
   transport::Network* network_;
+  Router* router_;
   std::atomic<bool> draining_ = false;
   std::jthread thread_;
 };

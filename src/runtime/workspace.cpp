@@ -7,16 +7,11 @@
 namespace seqweave::runtime {
 namespace {
 
-struct Handles {
-  transport::Handle arena;
-  transport::Handle staging;
-};
-
 device::Memory borrowed(std::byte* data) { return {device::Memory(), data}; }
 
 }  // namespace
 
-Workspace::Workspace(device::Context& context, Membership& membership)
+Workspace::Workspace(device::Context& context, Membership& membership, bool has_router)
     : context_(context),
       board_(membership.board),
       fabric_(membership.fabric),
@@ -25,12 +20,9 @@ Workspace::Workspace(device::Context& context, Membership& membership)
       puts_(membership.puts.get()),
       host_(transport::make_host_transport(context)),
       capacities_(board_.size()),
-      arenas_(board_.size()),
-      stagings_(board_.size()) {
-  if (fabric_.has(Route::Direct) && puts_ == nullptr) {
-    direct_ = context.properties().device.kind == DeviceKind::Cpu
-                  ? transport::make_host_transport(context)
-                  : transport::make_ipc_transport(context);
+      memories_(board_.size()) {
+  if (has_router || (fabric_.has(Route::Direct) && puts_ == nullptr)) {
+    direct_ = transport::make_direct_transport(context);
   }
 }
 
@@ -38,7 +30,8 @@ Workspace::~Workspace() {
   close_peers();
   board_.mark_closed();
   const device::Memory& arena = arena_memory();
-  const bool frees_last = arena && spans_processes_ && direct_ && direct_->owner_frees_last();
+  const bool frees_last = arena && spans_processes_ && fabric_.has(Route::Direct) && direct_ &&
+                          direct_->owner_frees_last();
   // Ending a network drops the messages that its peers have not yet taken.
   if ((frees_last || has_network_) && !await_peers_closed() && frees_last) {
     // A peer may still write to it, so it stays until the process ends.
@@ -76,22 +69,29 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
 
   const int self = board_.rank();
   const transport::SharedBuffer arena = allocate_arena(wanted);
-  arenas_[self] = arena.memory;
+  memories_.arenas[self] = arena.memory;
   const transport::SharedBuffer staging = wanted[self].staging_bytes > 0
                                               ? host_->allocate(wanted[self].staging_bytes)
                                               : transport::SharedBuffer{};
-  stagings_[self] = staging.memory;
+  memories_.stagings[self] = staging.memory;
 
-  const auto handles =
-      board_.all_gather(Handles{arena.handle, staging.handle}, "allocate its workspace");
+  handles_ = board_.all_gather(Handles{arena.handle, staging.handle}, "allocate its workspace");
   for (int peer = 0; peer < board_.size(); ++peer) {
-    if (peer != self && fabric_.route(self, peer) == Route::Direct) {
-      arenas_[peer] = puts_ != nullptr ? borrowed(puts_->mapped_arena(peer))
-                                       : direct_->open(handles[peer].arena);
+    if (peer == self) {
+      continue;
+    }
+    Handles& handles = handles_[peer];
+    if (fabric_.route(self, peer) == Route::Direct) {
+      memories_.arenas[peer] =
+          puts_ != nullptr ? borrowed(puts_->mapped_arena(peer)) : direct_->open(handles.arena);
+    } else {
+      handles.arena = {};
     }
     // Even over a direct route, a sender reads there what a dynamic mask needs.
-    if (peer != self && board_.is_near(peer) && wanted[peer].staging_bytes > 0) {
-      stagings_[peer] = host_->open(handles[peer].staging);
+    if (board_.is_near(peer) && handles.staging) {
+      memories_.stagings[peer] = host_->open(handles.staging);
+    } else {
+      handles.staging = {};
     }
   }
   board_.barrier("open its peers' workspaces");
@@ -113,16 +113,17 @@ void Workspace::release() {
   if (puts_ != nullptr) {
     puts_->allocate(0);
   }
-  arenas_[board_.rank()].reset();
-  stagings_[board_.rank()].reset();
+  memories_.arenas[board_.rank()].reset();
+  memories_.stagings[board_.rank()].reset();
+  handles_.clear();
   std::ranges::fill(capacities_, plan::Footprint{});
 }
 
 void Workspace::close_peers() {
   for (int peer = 0; peer < board_.size(); ++peer) {
     if (peer != board_.rank()) {
-      arenas_[peer].reset();
-      stagings_[peer].reset();
+      memories_.arenas[peer].reset();
+      memories_.stagings[peer].reset();
     }
   }
 }

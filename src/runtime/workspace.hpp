@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "plan/plan.hpp"
 #include "runtime/membership.hpp"
+#include "runtime/memories.hpp"
 
 namespace seqweave::runtime {
 
@@ -12,7 +12,8 @@ namespace seqweave::runtime {
 /// workspace serves all plans. It changes only while this rank's queues are idle.
 class Workspace {
  public:
-  Workspace(device::Context& context, Membership& membership);
+  /// With `has_router`, another process can open the arena even if no route is direct.
+  Workspace(device::Context& context, Membership& membership, bool has_router);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   /// Tells the other ranks that this one has closed.
@@ -26,13 +27,13 @@ class Workspace {
   void release();
 
   const plan::Footprint& own() const { return capacities_[board_.rank()]; }
-  const device::Memory& arena_memory() const { return arenas_[board_.rank()]; }
+  const device::Memory& arena_memory() const { return memories_.arenas[board_.rank()]; }
   std::byte* arena() const { return arena_memory().get(); }
 
-  std::byte* resolve(plan::Address address) const {
-    const auto& buffers = address.space() == plan::Space::Arena ? arenas_ : stagings_;
-    return buffers[address.rank()].get() + address.offset_bytes();
-  }
+  const Memories& memories() const { return memories_; }
+  std::byte* resolve(plan::Address address) const { return memories_.resolve(address); }
+  /// By rank: those of the memories that this rank uses.
+  const std::vector<Handles>& handles() const { return handles_; }
 
  private:
   transport::SharedBuffer allocate_arena(const std::vector<plan::Footprint>& wanted);
@@ -46,10 +47,10 @@ class Workspace {
   bool has_network_;
   transport::PutNetwork* puts_;  ///< If not null, it owns the arenas.
   std::unique_ptr<transport::Transport> host_;
-  std::unique_ptr<transport::Transport> direct_;  ///< Null unless direct routes need it.
+  std::unique_ptr<transport::Transport> direct_;  ///< Null unless another process needs it.
   std::vector<plan::Footprint> capacities_;
-  std::vector<device::Memory> arenas_;
-  std::vector<device::Memory> stagings_;
+  Memories memories_;
+  std::vector<Handles> handles_;
 };
 
 }  // namespace seqweave::runtime

@@ -149,6 +149,15 @@ Socket Socket::open(const Endpoint& endpoint) {
   return opened;
 }
 
+std::pair<Socket, Socket> Socket::pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail<DeviceError>("could not open a pair of sockets: {}",
+                      std::generic_category().message(errno));
+  }
+  return {Socket(ends[0]), Socket(ends[1])};
+}
+
 Socket Socket::listen(Endpoint& endpoint) {
   Socket listener = open(endpoint);
   socklen_t length = length_of(endpoint.address.ss_family);
@@ -195,6 +204,21 @@ bool Socket::receive(std::span<std::byte> bytes, Seconds patience) const {
     }
   }
   return true;
+}
+
+std::size_t Socket::send_some(std::span<const std::byte> bytes) const {
+  return std::max<ssize_t>(0, ::send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+bool Socket::receive_available(std::vector<std::byte>& bytes) const {
+  std::array<std::byte, 16384> piece{};
+  while (true) {
+    const ssize_t count = recv(descriptor_, piece.data(), piece.size(), 0);
+    if (count <= 0) {
+      return count < 0 && errno == EAGAIN;
+    }
+    bytes.insert(bytes.end(), piece.begin(), piece.begin() + count);
+  }
 }
 
 bool Socket::becomes_ready(short events, Seconds patience) const {

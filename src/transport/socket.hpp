@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace seqweave::transport {
 
@@ -23,16 +24,19 @@ struct Endpoint {
   std::string text() const;
 };
 
-/// A TCP socket. No method waits longer than it is told to.
+/// A stream socket: TCP, or one of a private pair. No method waits longer than it is told to.
 class Socket {
  public:
   using Seconds = std::chrono::duration<double>;
 
   Socket() = default;
+  /// Takes over a descriptor that does not block.
+  explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();
 
+  static std::pair<Socket, Socket> pair();
   /// On a free port, which it writes into `endpoint`.
   static Socket listen(Endpoint& endpoint);
   static Socket connect(const Endpoint& endpoint, Seconds patience);
@@ -44,13 +48,18 @@ class Socket {
   /// Fills `bytes`. False if the peer is gone or they do not come in time.
   bool receive(std::span<std::byte> bytes, Seconds patience) const;
 
+  /// Sends as many bytes as there is room for now, and returns their number.
+  std::size_t send_some(std::span<const std::byte> bytes) const;
+  /// Appends what has arrived. False if the peer is gone.
+  bool receive_available(std::vector<std::byte>& bytes) const;
+  /// `events` are those of poll.
+  bool becomes_ready(short events, Seconds patience) const;
+
   int descriptor() const { return descriptor_; }
   explicit operator bool() const { return descriptor_ >= 0; }
 
  private:
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
   static Socket open(const Endpoint& endpoint);
-  bool becomes_ready(short events, Seconds patience) const;
 
   int descriptor_ = -1;
 };

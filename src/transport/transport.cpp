@@ -60,6 +60,11 @@ std::uint64_t process_token() {
   return Hash().add(seed).add(getpid()).value();
 }
 
+std::unique_ptr<Transport> make_direct_transport(device::Context& context) {
+  return context.properties().device.kind == DeviceKind::Cpu ? make_host_transport(context)
+                                                             : make_ipc_transport(context);
+}
+
 SharedBuffer Transport::allocate(std::size_t bytes) {
   SharedBuffer buffer = create(bytes);
   Registry& known = registry();

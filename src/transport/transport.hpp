@@ -37,6 +37,8 @@ struct Handle {
   std::uint64_t serial = 0;   ///< For ranks of the same process.
   std::uint64_t bytes = 0;
   std::array<std::byte, 64> address{};  ///< For other processes, in the transport's own form.
+
+  explicit operator bool() const { return process != 0; }
 };
 
 struct SharedBuffer {
@@ -68,6 +70,9 @@ std::unique_ptr<Transport> make_host_transport(device::Context& context);
 
 /// Device memory, for `ipc`.
 std::unique_ptr<Transport> make_ipc_transport(device::Context& context);
+
+/// Whichever of the two holds the arenas of the context's device.
+std::unique_ptr<Transport> make_direct_transport(device::Context& context);
 
 /// Whether the context's GPU can write to the GPU with that UUID, which this then enables.
 bool enable_peer_access(const device::Context& context, std::string_view uuid);

@@ -148,7 +148,9 @@ def test_predicting_ahead_of_the_values_with_a_placement(device, strategy):
     ("device", "transport"),
     [("cpu", "shm"), *(pytest.param("cuda:0", x, marks=needs_gpu) for x in ("staged", "ipc"))],
 )
-def test_demand_fetches_only_what_the_callers_rows_name(device, transport):
+@pytest.mark.parametrize("router", ["0", "1"])
+def test_demand_fetches_only_what_the_callers_rows_name(device, transport, router, monkeypatch):
+    monkeypatch.setenv("SEQWEAVE_ROUTER", router)
     tensors = qkv(1024, device=device)
     keeps = [torch.rand(1, heads, 16, 16, device=device) < 0.1 for heads in (4, 1, 4)]
 

@@ -63,6 +63,7 @@ class CpuContext final : public Context {
   explicit CpuContext(Share share) : threads_(std::max(1, usable_cores() / share.count)) {}
 
   const Properties& properties() const override { return properties_; }
+  bool is_synchronous() const override { return true; }
   Guard activate() const override { return nullptr; }
 
   Memory allocate(std::size_t bytes) override {

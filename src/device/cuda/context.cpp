@@ -109,6 +109,14 @@ class CudaContext final : public Context {
 
   std::unique_ptr<Event> make_event() override { return cuda::make_event(); }
 
+  bool has_finished(Queue& queue) override {
+    const cudaError_t status = cudaStreamQuery(cuda::stream_of(queue));
+    if (status != cudaErrorNotReady) {
+      check(status, "asking whether a stream has finished");
+    }
+    return status == cudaSuccess;
+  }
+
  private:
   Properties properties_;
   int multiprocessors_ = 0;

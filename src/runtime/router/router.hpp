@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/router/orders.hpp"
+#include "runtime/router/process.hpp"
+#include "runtime/workspace.hpp"
+
+namespace seqweave::runtime {
+
+/// A rank's side of its router: the process that issues the copies of calls with gates.
+///
+/// Copy engines take their orders from the host, so some thread must wait for the routes that the
+/// device chooses. No other thread of the rank's process can: the caller's stream would wait for
+/// copies not yet enqueued, and while the caller is in cudaFree or loads a kernel, the driver lets
+/// no thread of that process enqueue them.
+///
+/// No method waits for the device. Those that wait for the router throw as the board's waits do.
+class Router {
+ public:
+  /// Whether the rank should have one. SEQWEAVE_ROUTER=0 denies it to a GPU rank, and
+  /// tests set it to 1 to give CPU ranks one.
+  static bool suits(const device::Context& context, const Membership& membership);
+
+  Router(const device::Context& context, Membership& membership, const Workspace& workspace)
+      : context_(context), membership_(membership), workspace_(workspace) {}
+
+  /// Hands over the program's send and receive lanes, and starts the process if need be. The router
+  /// signals those lanes as their queues would, and then `kRouted`.
+  void route(const Program& program, const Gating& gating, std::uint64_t call);
+
+  /// Makes the router let go of the workspace. The rank's calls must have ended.
+  void close_workspace();
+
+  /// Empty unless the process has ended. For any thread.
+  std::string fault();
+
+ private:
+  void start();
+  void open(std::vector<Handles> handles, std::string_view purpose);
+  void send(orders::Order order);
+  void await(const std::function<bool()>& finished, std::string_view purpose);
+
+  const device::Context& context_;
+  Membership& membership_;
+  const Workspace& workspace_;
+  RouterProcess process_;
+  std::uint64_t openings_ = 0;
+  bool holds_workspace_ = false;
+};
+
+}  // namespace seqweave::runtime

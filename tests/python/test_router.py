@@ -80,6 +80,7 @@ def test_static_and_dynamic_calls_alternate_while_the_workspace_changes(device, 
             if layer is layers[-1]:
                 group.release_memory()
             outs += [layer.run(group, dynamic) for dynamic in (True, False, True, True)]
+        group.predict(*layers[-1].own(group)[:2], TopK(0.5, BLOCK))
         routed = counts(group)
         layers[-1].run(group, dynamic=False)
         assert routed == counts(group)

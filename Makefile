@@ -2,7 +2,8 @@
 #
 #   make run       build, then run one attention layer; ARGS='--help' goes to `seqweave run`
 #   make test      build, then run the C++ and Python tests
-#   make sanitize  run the C++ tests, for the CPU only, under ASan and UBSan
+#   make sanitize  run the C++ tests, for the CPU only, under ASan and UBSan;
+#                  with SANITIZERS=thread, those of the runtime under ThreadSanitizer
 #   make lint      check all code, or FILES='...'
 #   make format    format all code, or FILES='...'
 
@@ -16,6 +17,8 @@ SEQWEAVE_UNITY ?= ON
 SANITIZERS = address,undefined
 comma = ,
 SANITIZE_DIR = build/sanitize-$(subst $(comma),-,$(SANITIZERS))
+# The other tests do not use the runtime, and ThreadSanitizer makes their arithmetic very slow.
+SANITIZE_ONLY = $(if $(filter thread,$(SANITIZERS)),engine_tests)
 
 # With relative paths in its keys, ccache serves every clone from one cache.
 export CCACHE_BASEDIR ?= $(CURDIR)
@@ -52,8 +55,9 @@ sanitize: system-packages
 	$(CONFIGURE) -B $(SANITIZE_DIR) -DSEQWEAVE_CUDA=OFF -DSEQWEAVE_TESTS=ON \
 		-DSEQWEAVE_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=Debug \
 		-DCMAKE_CXX_FLAGS_DEBUG='-Og -g1 -D_GLIBCXX_ASSERTIONS'
-	cmake --build $(SANITIZE_DIR) --parallel $(JOBS)
-	UBSAN_OPTIONS=print_stacktrace=1 $(CTEST) --test-dir $(SANITIZE_DIR) --parallel $(JOBS)
+	cmake --build $(SANITIZE_DIR) --parallel $(JOBS) $(SANITIZE_ONLY:%=--target %)
+	UBSAN_OPTIONS=print_stacktrace=1 $(CTEST) --test-dir $(SANITIZE_DIR) --parallel $(JOBS) \
+		$(SANITIZE_ONLY:%=--tests-regex %)
 
 lint: system-packages
 	command -v ninja >/dev/null || scripts/setup-system ninja-build

@@ -26,7 +26,7 @@ set_source_files_properties(simulator_test.cpp
 add_executable(engine_tests
   engine_test.cpp property_test.cpp runtime_test.cpp transport_test.cpp engine_support/cases.cpp
   engine_support/jitter.cpp engine_support/late_network.cpp engine_support/numbers.cpp)
-target_sources(engine_tests PRIVATE twins_test.cpp ${PROJECT_SOURCE_DIR}/cli/twins.cpp)
+target_sources(engine_tests PRIVATE nodes_test.cpp twins_test.cpp ${PROJECT_SOURCE_DIR}/cli/twins.cpp)
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_sources(engine_tests PRIVATE router_test.cpp)
 foreach(target planning_tests engine_tests)

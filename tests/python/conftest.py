@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import pytest
@@ -10,6 +11,12 @@ os.environ["SEQWEAVE_CALIBRATION"] = ""
 
 # Ranks are threads and processes already, and PyTorch's own threads would spin beside them.
 torch.set_num_threads(1)
+
+# The references make many large temporaries. Unless malloc keeps their memory, a third of a test's
+# time goes on page faults. -1 and -3 are glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
+for option, variable in ((-1, "MALLOC_TRIM_THRESHOLD_"), (-3, "MALLOC_MMAP_THRESHOLD_")):
+    ctypes.CDLL(None).mallopt(option, 1 << 30)
+    os.environ[variable] = str(1 << 30)
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU; there is none")
 

@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 import seqweave
 from processes import gathered
-from support import check, cuts, expand, joined, qkv, with_text
+from support import checker, cuts, expand, joined, qkv, with_text
 
 
 def strategies(device, transport):
@@ -28,11 +28,9 @@ def strategies(device, transport):
             rows = seqweave.masks.Rows(keep[:, :, blocks].to(device))
             results.append(group.joint_attention(*own, *text, mask=rows, strategy="demand"))
             assert group.stats().transport == transport
+            check = checker(*joined(video, text), allowed=with_text(expand(keep, 128, tokens), 9))
             for out, text_out in results:
-                allowed = with_text(expand(keep, 128, tokens), 9)
-                check(
-                    torch.cat([gathered(out), text_out], 1), *joined(video, text), allowed=allowed
-                )
+                check(torch.cat([gathered(out), text_out], 1))
             if tokens > 1000:
                 group.release_memory()
 

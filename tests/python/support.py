@@ -52,15 +52,24 @@ def plain_attention(q, k, v, allowed, valid, scale, dtype):
     return (probabilities @ v).to(dtype).transpose(1, 2), scores.logsumexp(-1)
 
 
-def check(out, q, k, v, *, lse=None, allowed=None, valid=None, scale=None):
-    """Every element is within twice plain attention's largest error against fp64."""
+def checker(q, k, v, *, allowed=None, valid=None, scale=None):
+    """`check` for several results of the same inputs, which computes the reference once."""
     exact, exact_lse = plain_attention(q, k, v, allowed, valid, scale, torch.float64)
     plain, _ = plain_attention(q, k, v, allowed, valid, scale, q.dtype)
-    assert (out.shape, out.dtype, out.device) == (q.shape, q.dtype, q.device)
-    assert (out - exact).abs().max() <= 2 * (plain - exact).abs().max()
-    if lse is not None:
-        assert lse.dtype == torch.float32
-        torch.testing.assert_close(lse.double(), exact_lse, rtol=1e-5, atol=1e-4)
+
+    def compare(out, lse=None):
+        assert (out.shape, out.dtype, out.device) == (q.shape, q.dtype, q.device)
+        assert (out - exact).abs().max() <= 2 * (plain - exact).abs().max()
+        if lse is not None:
+            assert lse.dtype == torch.float32
+            torch.testing.assert_close(lse.double(), exact_lse, rtol=1e-5, atol=1e-4)
+
+    return compare
+
+
+def check(out, q, k, v, *, lse=None, allowed=None, valid=None, scale=None):
+    """Every element is within twice plain attention's largest error against fp64."""
+    checker(q, k, v, allowed=allowed, valid=valid, scale=scale)(out, lse)
 
 
 @contextlib.contextmanager

@@ -188,10 +188,12 @@ def run_out_of_memory(setting, what):
     if group.rank == 1 and on_gpu and what == "output":
         torch.cuda.set_per_process_memory_fraction(1e-6)
     elif group.rank == 1:
-        # A GPU's memory takes address space too, so this leaves the GPU free for other jobs. There,
-        # PyTorch's cache keeps a block for the output.
-        torch.empty_like(shard)
-        room = shard.nbytes // 2 + (shard.nbytes if what == "workspace" and not on_gpu else 0)
+        room = shard.nbytes // 2
+        if what == "workspace" and on_gpu:
+            torch.empty_like(shard)  # PyTorch's cache keeps this block for the output.
+        elif what == "workspace":
+            room += shard.nbytes
+        # A GPU's memory takes address space too, so this needs no filling of the GPU.
         resource.setrlimit(resource.RLIMIT_AS, (own_bytes("mapped") + room, most))
     with group:
         with pytest.raises((seqweave.Error, RuntimeError)) as raised:

@@ -1,5 +1,6 @@
 """Many calls, large tensors, and the limits."""
 
+import ctypes
 import random
 
 import pytest
@@ -39,6 +40,8 @@ def test_back_to_back_calls_with_more_plans_than_the_cache_holds(device):
         return worst.item(), group.stats().workspace_bytes
 
     def memory():
+        # Free memory that malloc keeps would hide a leak.
+        ctypes.CDLL(None).malloc_trim(0)
         on_device = -torch.cuda.mem_get_info()[0] if device.type == "cuda" else 0
         return torch.tensor([own_bytes("resident"), on_device])
 

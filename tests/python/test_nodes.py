@@ -14,7 +14,7 @@ import torch.distributed as dist
 import seqweave
 from conftest import needs_gpu
 from processes import gathered, run_ranks
-from support import check, cuts, expand, joined, local_groups, qkv, sharded, with_text
+from support import check, checker, cuts, expand, joined, local_groups, qkv, sharded, with_text
 
 STRATEGIES = ("torus", "topology", "usp", "ring", "ulysses", "demand", "hybrid", "auto")
 
@@ -35,9 +35,9 @@ def every_strategy(device, transport, nodes):
             blocks = slice(span.start // 128, -(-span.stop // 128) if own[0].numel() else 0)
             rows = seqweave.masks.Rows(keep[:, :, blocks].to(device))
             results.append(group.joint_attention(*own, mask=rows, strategy="demand"))
+            compare = checker(*joined(video, text), allowed=with_text(expand(keep, 128, tokens), 9))
             for out, text_out in results:
-                whole = torch.cat([gathered(out), text_out], 1)
-                check(whole, *joined(video, text), allowed=with_text(expand(keep, 128, tokens), 9))
+                compare(torch.cat([gathered(out), text_out], 1))
             if tokens > 500:
                 group.release_memory()
         for strategy in ("ring", "ulysses"):

@@ -179,15 +179,13 @@ MaskRows Rank::predict(const Operands& operands, const GroupAttentionOptions& op
       fail("mask is not a predictor; expected TopK or TopP");
     }
     const auto caller = context_->borrow_queue(options.stream);
-    count_bytes();
     run_predictor(arguments, options, *caller, allocate);
     rows = {arguments.call[plan::Space::MaskRows], *arguments.grid};
   });
   return rows;
 }
 
-/// Counting waits for the slowest rank's host, so it is put off until someone asks, or until the
-/// counters are about to be used again.
+/// Counting waits for the slowest rank, so it is put off until someone asks.
 void Rank::count_bytes() {
   if (stats_ && bytes_uncounted_) {
     std::tie(stats_->bytes_sent, stats_->bytes_received) = executor_->bytes_moved();

@@ -4,6 +4,17 @@
 
 namespace seqweave::device {
 
+void Queue::gather(std::span<const StridedCopy> copies) {
+  std::vector<ByteCopy> rows;
+  for (const StridedCopy& strided : copies) {
+    for (std::size_t row = 0; row < strided.rows; ++row) {
+      rows.push_back({strided.to + row * strided.row_bytes,
+                      strided.from + row * strided.stride_bytes, strided.row_bytes});
+    }
+  }
+  copy(rows);
+}
+
 std::unique_ptr<Context> open_context(Device device, Share share) {
   return device.kind == DeviceKind::Cpu ? open_cpu_context(share)
                                         : open_cuda_context(device.index, share);

@@ -23,6 +23,15 @@ struct ByteCopy {
   std::size_t bytes;
 };
 
+/// Gathers rows that lie `stride_bytes` apart.
+struct StridedCopy {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t rows;
+  std::size_t row_bytes;
+  std::size_t stride_bytes;
+};
+
 /// A counter in pinned host memory, and a value of it.
 struct FlagValue {
   std::uint64_t* flag;
@@ -43,6 +52,8 @@ class Queue {
 
   /// The copies must not depend on each other. Those to or from the host use no multiprocessor.
   virtual void copy(std::span<const ByteCopy> copies) = 0;
+  /// Likewise. Unless a queue knows better, each row is a copy.
+  virtual void gather(std::span<const StridedCopy> copies);
   virtual void record(Event& event) = 0;
   virtual void wait(const Event& event) = 0;
   /// Stores the value once all earlier work is visible to the host and to other devices.

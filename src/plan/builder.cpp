@@ -43,6 +43,12 @@ Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
 
 void Builder::release(Address buffer) { live_bytes_.erase(buffer); }
 
+std::int64_t Builder::arena_in_use(int rank) const {
+  return std::accumulate(live_bytes_.lower_bound({rank, Space::Arena, 0}),
+                         live_bytes_.lower_bound({rank, Space::Staging, 0}), std::int64_t{0},
+                         [](std::int64_t sum, const auto& live) { return sum + live.second; });
+}
+
 void Builder::add(int rank, Lane lane, Copy copy) {
   std::vector<ByteRange> reads;
   std::vector<ByteRange> writes;

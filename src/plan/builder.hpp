@@ -27,6 +27,9 @@ class Builder {
   /// Later buffers may take its memory; what writes them then waits for this one's users.
   void release(Address buffer);
 
+  /// The bytes of the rank's arena that are not released.
+  std::int64_t arena_in_use(int rank) const;
+
   /// Adds one batch of messages, one for each run between the arenas of two ranks.
   void add_messages(std::span<const CopyRun> runs);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -119,7 +120,8 @@ struct CopyRun {
 };
 
 /// On the compute lane, packs the caller's tensors into the arena or unpacks the arena into them.
-/// On the other lanes, moves rows between arenas, staging memory and wires.
+/// On the other lanes, moves rows between arenas, staging memory and wires. The send lane may also
+/// take them from the caller's tensors to staging memory, once the compute lane has begun the call.
 struct Copy {
   std::vector<CopyRun> runs;
   /// Not negative if each run is a message to or from a wire. A rank starts its sends and receives
@@ -127,6 +129,10 @@ struct Copy {
   /// A batch's operations stand together in the plan, and batches rise.
   std::int32_t batch = -1;
 };
+
+inline bool reads_tensors(const Copy& copy) {
+  return std::ranges::any_of(copy.runs, [](auto& run) { return is_tensor(run.from.space()); });
+}
 
 struct KeyRun {
   Address key;

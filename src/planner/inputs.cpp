@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "planner/parcels.hpp"
 #include "planner/routing.hpp"
 
 namespace seqweave::planner {
@@ -68,14 +69,27 @@ void Inputs::fetch(int step) {
   }
 }
 
+bool Inputs::has_room_for(int step, std::int64_t limit_bytes) const {
+  const Problem& problem = draft_.problem;
+  for (int worker = 0; worker < problem.ranks(); ++worker) {
+    std::int64_t bytes = draft_.builder.arena_in_use(worker);
+    for (const Piece* piece : draft_.residency.arriving(step, worker)) {
+      bytes += is_in_place(problem, *piece) ? 0 : draft_.builder.bytes(piece->layout->rows());
+    }
+    if (bytes > limit_bytes) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void Inputs::release_outboxes(int step) {
-  for (const Address buffer : std::exchange(outboxes_by_step_[step], {})) {
+  for (const Address buffer : outboxes_by_step_[step]) {
     draft_.builder.release(buffer);
   }
 }
 
 void Inputs::release(int step) {
-  release_outboxes(step);
   for (const Address buffer : buffers_by_last_step_[step]) {
     draft_.builder.release(buffer);
   }
@@ -125,8 +139,7 @@ void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
 void Inputs::place(int step, int worker) {
   std::map<int, std::vector<Piece*>, std::greater<>> copied;  // By last step.
   for (Piece* piece : draft_.residency.arriving(step, worker)) {
-    const bool local = piece->owner == worker || piece->owner == kText;
-    if (local && draft_.problem.shard(worker).in_place) {
+    if (is_in_place(draft_.problem, *piece)) {
       piece->rows = draft_.caller(worker, piece->owner, piece->tensor, piece->plane);
     } else {
       copied[piece->last_step].push_back(piece);
@@ -148,42 +161,27 @@ void Inputs::place(int step, int worker) {
 
 void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
                              Wave& wave) {
-  // Rows that several workers want are packed once. Each run over a network is a message, though,
-  // so those workers share a parcel only if they want all of it.
-  struct Parcel {
-    TokenSet tokens;
-    std::vector<const Piece*> pieces;
-  };
-  std::map<std::pair<int, Space>, std::vector<Parcel>> by_tensor;
-  std::int64_t rows = 0;
-  for (const bool whole : {false, true}) {
-    for (const Piece* piece : wanted) {
-      if (is_network(draft_.fabric.route(owner, piece->worker)) != whole) {
-        continue;
-      }
-      const TokenSet& tokens = piece->layout->tokens();
-      std::vector<Parcel>& parcels = by_tensor[{piece->plane, piece->tensor}];
-      const auto found =
-          whole ? std::ranges::find(parcels, tokens, &Parcel::tokens) : parcels.begin();
-      Parcel& parcel = found == parcels.end() ? parcels.emplace_back() : *found;
-      rows -= parcel.tokens.size();
-      parcel.tokens = parcel.tokens.united(tokens);
-      rows += parcel.tokens.size();
-      parcel.pieces.push_back(piece);
-    }
+  const std::vector<Parcel> parcels = make_parcels(draft_.fabric, wanted);
+  const TokenLayout& shard = draft_.residency.shard(owner);
+  const bool packs = needs_bytes_ > 0 || !can_upload_in_place(draft_, owner, parcels);
+  Address outbox;
+  if (packs) {
+    outbox =
+        draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(count_rows(parcels)));
+    outboxes_by_step_[step].push_back(outbox);
   }
-  Address outbox = draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(rows));
-  outboxes_by_step_[step].push_back(outbox);
-  for (auto& [which, parcels] : by_tensor) {
-    for (Parcel& parcel : parcels) {
-      const TokenLayout layout(std::move(parcel.tokens));
-      gather(draft_.residency.shard(owner), draft_.caller(owner, owner, which.second, which.first),
-             layout, outbox, wave.packs[owner].runs);
-      for (const Piece* piece : parcel.pieces) {
-        gather(layout, outbox, *piece->layout, piece->rows, wave.transfers, gated_plane(*piece));
-      }
-      outbox = outbox + draft_.builder.bytes(layout.rows());
+  for (const Parcel& parcel : parcels) {
+    const TokenLayout layout(parcel.tokens);
+    const Piece& any = *parcel.pieces.front();
+    const Address tensor = draft_.caller(owner, owner, any.tensor, any.plane);
+    if (packs) {
+      gather(shard, tensor, layout, outbox, wave.packs[owner].runs);
     }
+    for (const Piece* piece : parcel.pieces) {
+      gather(packs ? layout : shard, packs ? outbox : tensor, *piece->layout, piece->rows,
+             wave.transfers, gated_plane(*piece));
+    }
+    outbox = outbox + draft_.builder.bytes(layout.rows());
   }
 }
 

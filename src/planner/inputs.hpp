@@ -16,7 +16,10 @@ class Inputs {
   /// Packs and sends what `step` is the first to use, and gives those pieces their addresses.
   void fetch(int step);
 
-  /// May come before the step is attended: by then its rows have left, so results can take their
+  /// Whether that would leave every worker's arena within a limit.
+  bool has_room_for(int step, std::int64_t limit_bytes) const;
+
+  /// Comes before the step is attended: by then its rows have left, so results can take their
   /// place.
   void release_outboxes(int step);
   /// Frees the buffers that no step after `step` uses.

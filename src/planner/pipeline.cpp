@@ -1,13 +1,15 @@
 #include "planner/pipeline.hpp"
 
 #include <array>
-#include <cmath>
+#include <numeric>
 #include <span>
 
 #include "planner/traffic.hpp"
 
 namespace seqweave::planner {
 namespace {
+
+constexpr int kMostRanks = 16;
 
 /// What a plane or a round asks for, as shares of the whole call. Transfers count as taking as long
 /// as arithmetic does: where either is much longer, the order makes little difference.
@@ -27,25 +29,37 @@ struct Burden {
   }
 };
 
-/// Nearly the largest, but it also falls when only one of several equals does.
+/// Between the largest and the mean, so that it also falls when only one of several equals does.
 double soft_maximum(std::span<const double> values) {
-  double sum = 0;
-  for (const double value : values) {
-    const double fourth = (value * value) * (value * value);
-    sum += fourth * fourth;
-  }
-  return std::sqrt(std::sqrt(std::sqrt(sum / static_cast<double>(values.size()))));
+  const double mean =
+      std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  return std::midpoint(mean, std::ranges::max(values));
 }
 
-/// A round takes as long as its busiest worker, or as the transfers that run beside it.
+/// Runs the rounds on one link, which has two rounds' inputs under way and the outputs behind them.
 double duration(const std::vector<Burden>& rounds) {
-  double total = rounds.front().inputs + rounds.back().outputs;
+  // Of a round that is cut into steps: the share of its work that needs its last rows, the share
+  // that hides its outputs, and the share of those that are left at its end.
+  constexpr std::array kLateWork = {0.35, 0.55, 1.0};
+  constexpr double kClosingWork = 0.5;
+  constexpr double kLateOutputs = 0.2;
+  std::array<double, kMostRanks> clocks{};
+  const std::span workers(clocks.data(), rounds.front().work.size());
+  std::array<double, 2> ended{};  // The round before the latest, and the latest.
+  double link = 0;
   for (std::size_t round = 0; round < rounds.size(); ++round) {
-    const double link = (round + 1 < rounds.size() ? rounds[round + 1].inputs : 0) +
-                        (round > 0 ? rounds[round - 1].outputs : 0);
-    total += soft_maximum(std::array{soft_maximum(rounds[round].work), link});
+    link = std::max(link, ended[0]) + rounds[round].inputs;
+    const double late = kLateWork.at(std::min(round, kLateWork.size() - 1));
+    std::ranges::transform(
+        workers, rounds[round].work, workers.begin(),
+        [&](auto clock, auto work) { return std::max(clock + work, link + late * work); });
+    ended = {ended[1], soft_maximum(workers)};
+    link += round >= 2 ? rounds[round - 2].outputs : 0;
   }
-  return total;
+  const Burden& last = rounds.back();
+  link = std::max(link, ended[0]) + rounds[rounds.size() - 2].outputs;
+  link = std::max(link, ended[1] - kClosingWork * soft_maximum(last.work)) + last.outputs;
+  return soft_maximum(std::array{link, ended[1] + kLateOutputs * last.outputs});
 }
 
 std::vector<Burden> plane_burdens(const Problem& problem, const Nodes& nodes,
@@ -73,7 +87,6 @@ std::vector<Burden> plane_burdens(const Problem& problem, const Nodes& nodes,
 void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Assignment& assignment,
                      std::vector<Planes>& rounds) {
   constexpr int kMostPlanes = 64;
-  constexpr int kMostRanks = 16;
   constexpr int kMostPasses = 8;
   constexpr double kLeastGain = 1e-4;
   const int planes = problem.shape().planes();

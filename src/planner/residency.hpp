@@ -32,6 +32,12 @@ struct Piece {
   bool partial = false;  ///< Whether other workers attend these queries to other keys.
 };
 
+/// Whether the worker reads the piece from the caller's tensors.
+inline bool is_in_place(const Problem& problem, const Piece& piece) {
+  return (piece.owner == piece.worker || piece.owner == kText) &&
+         problem.shard(piece.worker).in_place;
+}
+
 /// What each worker must hold, and during which steps, to run a schedule.
 class Residency {
  public:

@@ -12,21 +12,14 @@ using plan::Space;
 
 Results::Results(const Draft& draft) : draft_(draft) {}
 
-Results::Due& Results::due_after(int step) {
-  // Results queue on the links behind the inputs of step + 2, so unpacking them any sooner would
-  // hold up that step.
-  constexpr int kStepsBehind = 2;
-  return due_[step + kStepsBehind];
-}
-
-/// A buffer that lives until the transfers of `step` have been unpacked.
-Address Results::allocate(int step, int rank, std::int64_t rows, RowKind kind) {
+/// A buffer that lives until this step's transfers have been unpacked.
+Address Results::allocate(int rank, std::int64_t rows, RowKind kind) {
   if (kind == RowKind::Lse && !draft_.problem.shape().wants_lse) {
     return {};
   }
   const Address buffer =
       draft_.builder.allocate(rank, Space::Arena, draft_.builder.bytes(rows, kind));
-  due_after(step).buffers.push_back(buffer);
+  pending_.buffers.push_back(buffer);
   return buffer;
 }
 
@@ -39,7 +32,7 @@ void Results::place(int step, int worker) {
     const bool text = piece->owner == kText;
     const bool stays = text ? problem.ranks() == 1 : piece->owner == worker;
     if (text && draft_.residency.text_workers(piece->plane).size() > 1) {
-      place_partial(step, worker, *piece);
+      place_partial(worker, *piece);
     } else if (stays && problem.shard(worker).in_place) {
       piece->result = draft_.caller(worker, piece->owner, Space::Output, piece->plane);
       if (problem.shape().wants_lse) {
@@ -50,8 +43,8 @@ void Results::place(int step, int worker) {
       rows += piece->layout->rows();
     }
   }
-  Address output = allocate(step, worker, rows, RowKind::Elements);
-  Address lse = allocate(step, worker, rows, RowKind::Lse);
+  Address output = allocate(worker, rows, RowKind::Elements);
+  Address lse = allocate(worker, rows, RowKind::Lse);
   for (Piece* piece : leaving) {
     piece->result = output;
     piece->lse = lse;
@@ -81,7 +74,7 @@ void Results::place_states(int step, int worker) {
   }
 }
 
-void Results::place_partial(int step, int worker, Piece& piece) {
+void Results::place_partial(int worker, Piece& piece) {
   const std::vector<int>& workers = draft_.residency.text_workers(piece.plane);
   const int merger = workers[piece.plane % workers.size()];
   const std::int64_t rows = piece.layout->rows();
@@ -93,12 +86,12 @@ void Results::place_partial(int step, int worker, Piece& piece) {
   }
   const Address slot = partials.states + partials.placed++ * part_bytes;
   piece.partial = true;
-  piece.result = worker == merger ? slot : allocate(step, worker, rows, RowKind::State);
+  piece.result = worker == merger ? slot : allocate(worker, rows, RowKind::State);
   if (worker != merger) {
     transfers_.push_back({piece.result, slot, rows, RowKind::State});
   }
   if (partials.placed == std::ssize(workers)) {
-    due_after(step).merged_planes.push_back(piece.plane);
+    pending_.merged_planes.push_back(piece.plane);
   }
 }
 
@@ -108,23 +101,23 @@ void Results::release_states(int step) {
   }
 }
 
-void Results::advance(int step) {
-  if (auto due = due_.extract(step)) {
+void Results::advance(int step, int due_step) {
+  while (auto due = due_.extract(step)) {
     for (auto& [rank, unpack] : due.mapped().unpacks) {
       draft_.builder.add(rank, plan::Lane::Compute, std::move(unpack));
     }
-    merge(step, due.mapped().merged_planes);
+    merge(due.mapped().merged_planes);
     for (const Address buffer : due.mapped().buffers) {
       draft_.builder.release(buffer);
     }
   }
   for (const Finished& finished : std::exchange(finished_, {})) {
     if (finished.owner != kText) {
-      deliver(step, finished, finished.owner);
+      deliver(finished, finished.owner);
       continue;
     }
     for (int rank = 0; rank < draft_.problem.ranks(); ++rank) {
-      deliver(step, finished, rank);
+      deliver(finished, rank);
     }
   }
   if (!transfers_.empty()) {
@@ -132,29 +125,32 @@ void Results::advance(int step) {
     const Timing timing = step + 2 >= draft_.residency.steps() ? Timing::Exposed : Timing::Covered;
     for (const Address staging :
          add_transfers(draft_.builder, draft_.fabric, timing, std::exchange(transfers_, {}))) {
-      due_after(step).buffers.push_back(staging);
+      pending_.buffers.push_back(staging);
     }
+  }
+  if (!pending_.buffers.empty() || !pending_.merged_planes.empty()) {
+    due_.emplace(due_step, std::exchange(pending_, {}));
   }
 }
 
-void Results::merge(int step, const std::vector<int>& planes) {
+void Results::merge(const std::vector<int>& planes) {
   const std::int64_t rows = draft_.problem.shape().text_tokens;
   std::map<int, plan::Merge> merges;
   for (const int plane : planes) {
     const Partials& partials = partials_.at(plane);
     const int rank = partials.states.rank();
-    const Address output = allocate(step, rank, rows, RowKind::Elements);
-    const Address lse = allocate(step, rank, rows, RowKind::Lse);
+    const Address output = allocate(rank, rows, RowKind::Elements);
+    const Address lse = allocate(rank, rows, RowKind::Lse);
     merges[rank].runs.push_back({partials.states, partials.placed, rows, output, lse});
     finished_.push_back({plane, kText, output, lse});
-    due_after(step).buffers.push_back(partials.states);
+    pending_.buffers.push_back(partials.states);
   }
   for (auto& [rank, operation] : merges) {
     draft_.builder.add(rank, std::move(operation));
   }
 }
 
-void Results::deliver(int step, const Finished& finished, int rank) {
+void Results::deliver(const Finished& finished, int rank) {
   const std::int64_t rows = draft_.residency.shard(finished.owner).rows();
   for (auto [from, tensor] :
        {std::pair(finished.output, Space::Output), std::pair(finished.lse, Space::Lse)}) {
@@ -163,11 +159,11 @@ void Results::deliver(int step, const Finished& finished, int rank) {
     }
     const RowKind kind = plan::row_kind(tensor);
     if (from.rank() != rank) {
-      const Address landing = allocate(step, rank, rows, kind);
+      const Address landing = allocate(rank, rows, kind);
       transfers_.push_back({from, landing, rows, kind});
       from = landing;
     }
-    due_after(step).unpacks[rank].runs.push_back(
+    pending_.unpacks[rank].runs.push_back(
         {from, draft_.caller(rank, finished.owner, tensor, finished.plane), rows, kind});
   }
 }

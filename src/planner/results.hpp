@@ -19,8 +19,8 @@ class Results {
   /// Frees the states that `step` was the last to use.
   void release_states(int step);
 
-  /// Unpacks and merges what was sent some steps ago, and sends what `step` finished.
-  void advance(int step);
+  /// Unpacks and merges what is due, and sends what `step` finished, to be due after a later step.
+  void advance(int step, int due_step);
 
   bool in_flight() const { return !due_.empty(); }
 
@@ -46,18 +46,18 @@ class Results {
     std::vector<plan::Address> buffers;
   };
 
-  Due& due_after(int step);
-  plan::Address allocate(int step, int rank, std::int64_t rows, plan::RowKind kind);
+  plan::Address allocate(int rank, std::int64_t rows, plan::RowKind kind);
   void place_states(int step, int worker);
-  void place_partial(int step, int worker, Piece& piece);
-  void merge(int step, const std::vector<int>& planes);
-  void deliver(int step, const Finished& finished, int rank);
+  void place_partial(int worker, Piece& piece);
+  void merge(const std::vector<int>& planes);
+  void deliver(const Finished& finished, int rank);
 
   const Draft& draft_;
   std::vector<Finished> finished_;
   std::vector<plan::CopyRun> transfers_;
   std::map<int, Partials> partials_;                  ///< By plane.
-  std::map<int, Due> due_;                            ///< By step.
+  Due pending_;                                       ///< Of the current step.
+  std::multimap<int, Due> due_;                       ///< By step.
   std::map<int, std::vector<plan::Address>> states_;  ///< By last step.
 };
 

@@ -29,9 +29,11 @@ using Step = std::vector<std::vector<Task>>;
 /// All that a strategy decides: who attends to what, and in which order. The transfers follow.
 struct Schedule {
   std::vector<Step> steps;
-  /// By step, and never falling. The inputs of stage n + 2 set out when stage n has been attended.
-  /// If empty, each step is a stage.
+  /// By step, and never falling. The inputs of a step set out two steps ahead, and up to three
+  /// stages ahead where there is room. May be empty.
   std::vector<int> stages;
+  /// Whether instead all of stage n + 2 sets out when stage n has been attended.
+  bool whole_stages = false;
   bool prune_by_mask = false;  ///< Whether to fetch only the keys that the mask names.
   /// Whether keys travel only where a dynamic mask names them. Workers must keep their own queries.
   bool gate_keys = false;

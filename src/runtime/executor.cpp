@@ -17,41 +17,6 @@ constexpr int kNetwork = static_cast<int>(Lane::Network);
 constexpr std::array<const char*, plan::kLanes> kLaneNames = {"compute", "send", "receive",
                                                               "network"};
 
-kernels::AttentionTensors bind_attention(const Program& program, const Call& call,
-                                         const Workspace& workspace) {
-  kernels::AttentionTensors bound{.states = reinterpret_cast<float*>(workspace.arena()),
-                                  .valid = reinterpret_cast<std::uint8_t*>(workspace.arena()),
-                                  .scale = call.scale};
-  for (const bool text : {false, true}) {
-    if (!program.in_place) {
-      break;
-    }
-    bound.sets[text ? kTextSet : kCallerSet] = {
-        call[text_if(text, Space::Query)], call[text_if(text, Space::Key)],
-        call[text_if(text, Space::Value)], call[text_if(text, Space::Output)],
-        call[text_if(text, Space::Lse)]};
-  }
-  const auto flat = [&](ElementType type, std::int64_t channels) {
-    const std::int64_t rows = workspace.own().arena_bytes / (channels * element_bytes(type));
-    return Tensor::packed(workspace.arena(), type, call[Space::Query].device,
-                          {1, rows, 1, channels});
-  };
-  const Tensor rows = flat(program.shape.type, program.shape.head_dim);
-  bound.sets[kArenaSet] = {rows, rows, rows, rows, flat(ElementType::Float32, 1)};
-  return bound;
-}
-
-kernels::RowMemory bind_rows(const Program& program, const Call& call, const Workspace& workspace) {
-  kernels::RowMemory bound{.tensors = {}, .arena = workspace.arena(), .scale = call.scale};
-  for (int index = 0; index < kernels::kRowTensors; ++index) {
-    const bool unordered = index >= tensor_index(Space::TextQuery);
-    bound.tensors[index] = {
-        call.tensors[index],
-        unordered ? nullptr : reinterpret_cast<const std::int32_t*>(program.row_order.get())};
-  }
-  return bound;
-}
-
 bool has_neighbours(const Membership& membership) {
   const Board& board = membership.board;
   return std::ranges::count(board.processes(), Board::kFar) + 1 < board.size() &&
@@ -239,6 +204,9 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
       network_->exchange(*exchange);
     } else if (const auto* transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
       lane == kNetwork ? network_->put(*transfers) : transfers_.enqueue(*transfers, queue);
+    } else if (const auto* uploads = std::get_if<std::vector<Upload>>(&instruction.work)) {
+      bind_uploads(*uploads, call, workspace_, uploads_);
+      queue.gather(uploads_);
     } else if (const auto* rows =
                    std::get_if<std::unique_ptr<kernels::RowLaunch>>(&instruction.work)) {
       (*rows)->run(row_memory, queue);

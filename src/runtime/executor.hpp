@@ -6,22 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "runtime/call.hpp"
 #include "runtime/network_lane.hpp"
-#include "runtime/program.hpp"
 #include "runtime/router/router.hpp"
 #include "runtime/watchdog.hpp"
 #include "runtime/workspace.hpp"
 
 namespace seqweave::runtime {
-
-/// The caller's side of one call.
-struct Call {
-  std::array<Tensor, kernels::kRowTensors> tensors;  ///< By `tensor_index`; absent ones empty.
-  float scale = 1.0F;
-
-  Tensor& operator[](plan::Space space) { return tensors[tensor_index(space)]; }
-  const Tensor& operator[](plan::Space space) const { return tensors[tensor_index(space)]; }
-};
 
 /// Runs one rank's programs, on a queue for each lane.
 ///
@@ -103,6 +94,7 @@ class Executor {
   // Kept between calls so that a repeated call allocates nothing.
   std::vector<Signal> previous_call_;  ///< Of the near ranks.
   std::vector<device::FlagValue> flags_;
+  std::vector<device::StridedCopy> uploads_;
   std::vector<Carried> uncounted_;  ///< Takes the bytes of predictions.
 };
 

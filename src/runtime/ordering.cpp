@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 namespace seqweave::runtime {
 namespace {
@@ -89,6 +90,7 @@ void join_batches(std::vector<Instruction>& instructions) {
 void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric, int rank) {
   const auto listeners = find_listeners(plan, rank);
   std::set<int> put_to;
+  bool has_uploaded = false;
   auto instruction = program.instructions.begin();
   for (std::int32_t index = 0; index < std::ssize(plan.operations); ++index) {
     const plan::Operation& operation = plan.operations[index];
@@ -96,6 +98,10 @@ void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric
       continue;
     }
     instruction->waits = waits_for(operation.after, plan, fabric, rank);
+    if (std::holds_alternative<std::vector<Upload>>(instruction->work) &&
+        !std::exchange(has_uploaded, true)) {
+      instruction->waits.near.push_back({rank, static_cast<int>(plan::Lane::Compute), kStarted});
+    }
     if (const plan::Copy* const puts = puts_of(operation)) {
       for (const plan::CopyRun& run : puts->runs) {
         if (put_to.insert(run.to.rank()).second) {

@@ -26,6 +26,9 @@ class Translator {
 
   Work operator()(const plan::Copy& copy) {
     table_bytes_ += std::ssize(copy.runs) * std::int64_t{sizeof(kernels::PackRun)};
+    if (copy.runs.front().to.space() == Space::Staging && reads_tensors(copy)) {
+      return uploads(copy);
+    }
     if (is_tensor(copy.runs.front().from.space())) {
       return pack(copy, kernels::PackDirection::ToArena);
     }
@@ -128,28 +131,53 @@ class Translator {
     return is_tensor(address.space()) ? row % plane_rows(address.space()) : row;
   }
 
+  /// A run of the plan may go on into the next plane, and those of kernels may not.
+  void cut_at_planes(Address tensor, Address other, const plan::CopyRun& run,
+                     std::vector<kernels::PackRun>& runs) const {
+    const std::int64_t size = row_bytes(shape_, run.kind);
+    const std::int64_t heads = run.kind == RowKind::Byte ? 1 : shape_.heads;
+    const std::int64_t tokens = plane_rows(tensor.space());
+    for (std::int64_t done = 0; done < run.rows; done += runs.back().rows) {
+      const std::int64_t row = tensor.offset_bytes() / size + done;
+      runs.push_back({.tensor = tensor_index(tensor.space()),
+                      .batch = narrow(row / tokens / heads),
+                      .head = narrow(row / tokens % heads),
+                      .first_row = narrow(row % tokens),
+                      .rows = narrow(std::min(run.rows - done, tokens - row % tokens)),
+                      .row_bytes = narrow(size),
+                      .arena_offset_bytes = other.offset_bytes() + done * size});
+    }
+  }
+
   Work pack(const plan::Copy& copy, kernels::PackDirection direction) const {
     const bool to_arena = direction == kernels::PackDirection::ToArena;
     std::vector<kernels::PackRun> runs;
     for (const plan::CopyRun& run : copy.runs) {
-      const Address tensor = to_arena ? run.from : run.to;
-      const Address arena = to_arena ? run.to : run.from;
-      const std::int64_t size = row_bytes(shape_, run.kind);
-      const std::int64_t heads = run.kind == RowKind::Byte ? 1 : shape_.heads;
-      const std::int64_t tokens = plane_rows(tensor.space());
-      // A run of the plan may go on into the next plane.
-      for (std::int64_t done = 0; done < run.rows; done += runs.back().rows) {
-        const std::int64_t row = tensor.offset_bytes() / size + done;
-        runs.push_back({.tensor = tensor_index(tensor.space()),
-                        .batch = narrow(row / tokens / heads),
-                        .head = narrow(row / tokens % heads),
-                        .first_row = narrow(row % tokens),
-                        .rows = narrow(std::min(run.rows - done, tokens - row % tokens)),
-                        .row_bytes = narrow(size),
-                        .arena_offset_bytes = arena.offset_bytes() + done * size});
-      }
+      cut_at_planes(to_arena ? run.from : run.to, to_arena ? run.to : run.from, run, runs);
     }
     return kernels_.rows->prepare_pack(std::move(runs), direction);
+  }
+
+  std::vector<Upload> uploads(const plan::Copy& copy) const {
+    std::vector<Upload> found;
+    for (const plan::CopyRun& run : copy.runs) {
+      std::vector<kernels::PackRun> parts;
+      if (is_tensor(run.from.space())) {
+        cut_at_planes(run.from, run.to, run, parts);
+      } else {
+        found.push_back({run.from, run.to, 1, run.rows * row_bytes(shape_, run.kind)});
+      }
+      for (const kernels::PackRun& part : parts) {
+        found.push_back({run.from,
+                         {rank_, Space::Staging, part.arena_offset_bytes},
+                         part.rows,
+                         part.row_bytes,
+                         part.batch,
+                         part.head,
+                         part.first_row});
+      }
+    }
+    return found;
   }
 
   const Problem& problem_;

@@ -41,6 +41,17 @@ struct Exchange {
   std::vector<Transfer> transfers;
 };
 
+/// Rows of one batch and head of a caller's tensor, or one row of the arena, going to the host.
+struct Upload {
+  plan::Address from;
+  plan::Address to;
+  std::int64_t rows = 1;
+  std::int64_t row_bytes = 0;
+  std::int64_t batch = 0;
+  std::int64_t head = 0;
+  std::int64_t first_row = 0;
+};
+
 /// Their values are sequences.
 struct Waits {
   std::vector<Signal> near;  ///< Read from the board.
@@ -50,8 +61,8 @@ struct Waits {
 struct Instruction {
   plan::Lane lane = plan::Lane::Compute;
   Waits waits;
-  std::variant<std::vector<Transfer>, Exchange, std::unique_ptr<kernels::AttentionLaunch>,
-               std::unique_ptr<kernels::RowLaunch>>
+  std::variant<std::vector<Transfer>, std::vector<Upload>, Exchange,
+               std::unique_ptr<kernels::AttentionLaunch>, std::unique_ptr<kernels::RowLaunch>>
       work;
   std::uint64_t sequence = 0;      ///< To signal afterwards; 0 if nothing waits for it.
   std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.

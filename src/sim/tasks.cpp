@@ -12,6 +12,8 @@ using plan::Lane;
 using plan::Space;
 
 constexpr double kMicrosecond = 1e-6;
+/// A strided piece of a batch of copies costs as much as this many plain ones.
+constexpr double kStridedPieces = 4;
 
 Leg leg_of(const plan::CopyRun& run) {
   if (run.to.space() == Space::Wire) {
@@ -100,7 +102,8 @@ TaskGraph make_tasks(const plan::Plan& plan, const TopologyData& topology) {
       task.fixed_seconds += kernel_seconds(operation, {plan.shape, topology, operation.rank});
     } else {
       const auto& copy = std::get<plan::Copy>(operation.action);
-      const auto pieces = static_cast<double>(copy.runs.size());
+      const double pieces =
+          static_cast<double>(copy.runs.size()) * (reads_tensors(copy) ? kStridedPieces : 1);
       add_legs(copy, plan.shape, task.legs);
       task.fixed_seconds += pieces * rates.piece_us * kMicrosecond;
       if (operation.lane == Lane::Network) {

@@ -37,6 +37,11 @@ bool reaches(const Problem& problem, const Fabric& fabric, const plan::Operation
   const bool own = holder == operation.rank;
   const Route route =
       access.writes ? fabric.route(operation.rank, holder) : fabric.route(holder, operation.rank);
+  if (operation.lane == Lane::Send && is_tensor(space)) {
+    const auto& runs = std::get<plan::Copy>(operation.action).runs;
+    return own && !access.writes && space <= Space::Value && access.kind == RowKind::Elements &&
+           problem.shard(holder).in_place && runs.front().to.space() == Space::Staging;
+  }
   if (operation.lane == Lane::Send) {
     return own ? space == (access.writes ? Space::Staging : Space::Arena)
                : access.writes && space == Space::Arena && route == Route::Direct;

@@ -193,6 +193,7 @@ def run_ahead(transport):
 
     def call(group):
         group.attention(*layers[0].own(group), mask=TopK(0.5, BLOCK), strategy="demand")
+        group.predict(*layers[0].own(group)[:2], TopK(0.5, BLOCK))
         return [layer.run(group, dynamic) for layer in layers for dynamic in (True, False)]
 
     # These free a block, and launch a kernel for the first time.

@@ -1,6 +1,7 @@
 #include "device/cuda/queue.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace seqweave::device::cuda {
@@ -37,6 +38,22 @@ class CudaQueue final : public Queue {
     for (const ByteCopy& copy : copies) {
       check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_.get()),
             "enqueuing a copy");
+    }
+  }
+
+  void gather(std::span<const StridedCopy> copies) override {
+    const auto is_pitch = [](const StridedCopy& copy) {
+      return copy.stride_bytes >= copy.row_bytes &&
+             copy.stride_bytes <= std::numeric_limits<std::int32_t>::max();
+    };
+    if (!std::ranges::all_of(copies, is_pitch)) {
+      Queue::gather(copies);
+    } else if (!gather_as_batch(copies)) {
+      for (const StridedCopy& copy : copies) {
+        check(cudaMemcpy2DAsync(copy.to, copy.row_bytes, copy.from, copy.stride_bytes,
+                                copy.row_bytes, copy.rows, cudaMemcpyDefault, stream_.get()),
+              "enqueuing a strided copy");
+      }
     }
   }
 
@@ -100,6 +117,30 @@ class CudaQueue final : public Queue {
     check(cudaMemcpyBatchAsync(to.data(), from.data(), bytes.data(), copies.size(), &attributes,
                                &first_copy, 1, stream_.get()),
           "enqueuing a batch of copies");
+    return true;
+#else
+    return false;
+#endif
+  }
+
+  bool gather_as_batch([[maybe_unused]] std::span<const StridedCopy> copies) {
+#if CUDART_VERSION >= 13000
+    if (stream_ == nullptr) {
+      return false;
+    }
+    std::vector<cudaMemcpy3DBatchOp> batch;
+    batch.reserve(copies.size());
+    for (const StridedCopy& copy : copies) {
+      cudaMemcpy3DBatchOp& operation = batch.emplace_back();
+      operation.src.type = operation.dst.type = cudaMemcpyOperandTypePointer;
+      operation.src.op.ptr = {const_cast<std::byte*>(copy.from), copy.stride_bytes};
+      operation.dst.op.ptr = {copy.to, copy.row_bytes};
+      operation.extent = {copy.row_bytes, copy.rows, 1};
+      operation.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+      operation.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+    }
+    check(cudaMemcpy3DBatchAsync(batch.size(), batch.data(), 0, stream_.get()),
+          "enqueuing a batch of strided copies");
     return true;
 #else
     return false;

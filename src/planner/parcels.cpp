@@ -1,0 +1,64 @@
+#include "planner/parcels.hpp"
+
+#include <iterator>
+#include <map>
+
+namespace seqweave::planner {
+
+std::vector<Parcel> make_parcels(const Fabric& fabric, const std::vector<const Piece*>& wanted) {
+  // Each run over a network is a message, so those workers share a parcel only if they want all.
+  std::map<std::pair<int, plan::Space>, std::vector<Parcel>> by_tensor;
+  for (const bool whole : {false, true}) {
+    for (const Piece* piece : wanted) {
+      if (is_network(fabric.route(piece->owner, piece->worker)) != whole) {
+        continue;
+      }
+      const TokenSet& tokens = piece->layout->tokens();
+      std::vector<Parcel>& parcels = by_tensor[{piece->plane, piece->tensor}];
+      const auto found =
+          whole ? std::ranges::find(parcels, tokens, &Parcel::tokens) : parcels.begin();
+      Parcel& parcel = found == parcels.end() ? parcels.emplace_back() : *found;
+      parcel.tokens = parcel.tokens.united(tokens);
+      parcel.pieces.push_back(piece);
+    }
+  }
+  std::vector<Parcel> all;
+  for (auto& [unused, parcels] : by_tensor) {
+    std::ranges::move(parcels, std::back_inserter(all));
+  }
+  return all;
+}
+
+std::int64_t count_rows(const std::vector<Parcel>& parcels) {
+  std::int64_t rows = 0;
+  for (const Parcel& parcel : parcels) {
+    rows += parcel.tokens.size();
+  }
+  return rows;
+}
+
+bool can_upload_in_place(const Draft& draft, int owner, const std::vector<Parcel>& parcels) {
+  // Strided copies of such rows keep a PCIe link full, but each costs 2 to 3 microseconds.
+  constexpr std::int64_t kLeastRowBytes = 128;
+  constexpr std::int64_t kLeastRunBytes = 1 << 20;
+  const auto is_staged = [&](const Piece* piece) {
+    return draft.fabric.route(owner, piece->worker) == Route::Staged;
+  };
+  if (!draft.problem.shard(owner).in_place || draft.builder.bytes(1) < kLeastRowBytes) {
+    return false;
+  }
+  std::int64_t runs = 0;
+  for (const Parcel& parcel : parcels) {
+    if (!std::ranges::all_of(parcel.pieces, is_staged)) {
+      return false;
+    }
+    std::int64_t next_row = -1;
+    draft.residency.shard(owner).for_each_run(parcel.tokens.ranges(), [&](auto run, auto row) {
+      runs += row == next_row ? 0 : 1;
+      next_row = row + run.size();
+    });
+  }
+  return draft.builder.bytes(count_rows(parcels)) >= runs * kLeastRunBytes;
+}
+
+}  // namespace seqweave::planner

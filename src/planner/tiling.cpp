@@ -1,0 +1,79 @@
+#include "planner/tiling.hpp"
+
+namespace seqweave::planner {
+
+Tiler::Tiler(const Problem& problem, const Assignment& assignment, int slices,
+             const std::function<int(int, int)>& slice_of)
+    : assignment_(assignment),
+      ranks_(problem.ranks()),
+      has_text_(problem.shape().text_tokens > 0),
+      owners_(ranks_, std::vector<Ranks>(slices)) {
+  for (int worker = 0; worker < ranks_; ++worker) {
+    for (int distance = 0; distance < ranks_; ++distance) {
+      const int owner = (worker + distance) % ranks_;
+      owners_[worker][slice_of(worker, owner)].push_back(owner);
+    }
+  }
+}
+
+void Tiler::add(const Planes& planes, const Tiling& tiling, std::vector<Step>& steps,
+                bool head_start) const {
+  const std::size_t added = tiling.size() - (head_start ? 1 : 0);
+  steps.insert(steps.end(), added, Step(ranks_));
+  std::vector<Step*> filled(head_start ? 1 : 0, steps.data());
+  for (Step& step : std::span(steps).last(added)) {
+    filled.push_back(&step);
+  }
+  for (const int plane : planes) {
+    std::vector<bool> done(ranks_);
+    for (const int worker : assignment_[plane]) {
+      if (!done[worker]) {
+        add_job(plane, worker, tiling, filled);
+      }
+      done[worker] = true;
+    }
+  }
+}
+
+Ranks Tiler::owners(int worker, Slices slices, std::optional<int> plane) const {
+  Ranks found;
+  for (std::int64_t slice = slices.begin; slice < slices.end; ++slice) {
+    for (const int owner : owners_[worker][slice]) {
+      if (!plane || assignment_[*plane][owner] == worker) {
+        found.push_back(owner);
+      }
+    }
+  }
+  return found;
+}
+
+void Tiler::add_job(int plane, int worker, const Tiling& tiling,
+                    std::span<Step* const> steps) const {
+  std::int64_t arrived = 0;
+  for (std::size_t step = 0; step < tiling.size(); ++step) {
+    Slices fresh = {arrived, arrived};
+    std::vector<Task> tasks(1);
+    for (const Tile& tile : tiling[step]) {
+      tasks.push_back({plane, owners(worker, tile.queries, plane), owners(worker, tile.keys)});
+      if (has_text_ && tile.keys.begin == 0) {
+        tasks.back().key_owners.push_back(kText);
+      }
+      arrived = fresh.end = std::max(arrived, tile.keys.end);
+    }
+    // No key is fetched for text queries: each worker covers the owners whose queries it has,
+    // and one worker of the plane covers the text.
+    if (has_text_) {
+      tasks[0] = {plane, {kText}, owners(worker, fresh, plane)};
+      if (step == 0 && worker == assignment_[plane][plane % ranks_]) {
+        tasks[0].key_owners.push_back(kText);
+      }
+    }
+    for (Task& task : tasks) {
+      if (!task.query_owners.empty() && !task.key_owners.empty()) {
+        (*steps[step])[worker].push_back(std::move(task));
+      }
+    }
+  }
+}
+
+}  // namespace seqweave::planner

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "planner/rounds.hpp"
+#include "planner/schedule.hpp"
+
+namespace seqweave::planner {
+
+/// Seen from a worker, the owners fall into slices, the nearest first.
+using Slices = Range<struct SliceUnit>;
+
+/// Some slices' queries attend to some slices' keys. The text's keys are in slice 0.
+struct Tile {
+  Slices queries;
+  Slices keys;
+};
+
+/// The tiles of each step of a round. Together they cover each pair of slices once.
+using Tiling = std::vector<std::vector<Tile>>;
+
+/// Turns the tiles of rounds into tasks.
+class Tiler {
+ public:
+  /// `slice_of(worker, owner)` is below `slices`.
+  Tiler(const Problem& problem, const Assignment& assignment, int slices,
+        const std::function<int(int, int)>& slice_of);
+
+  /// Appends the steps of a round. With `head_start`, its first goes into the first of all steps.
+  void add(const Planes& planes, const Tiling& tiling, std::vector<Step>& steps,
+           bool head_start = false) const;
+
+ private:
+  /// The owners in some slices: all of them, or those whose queries the worker attends in `plane`.
+  Ranks owners(int worker, Slices slices, std::optional<int> plane = std::nullopt) const;
+  void add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps) const;
+
+  const Assignment& assignment_;
+  int ranks_;
+  bool has_text_;
+  std::vector<std::vector<Ranks>> owners_;  ///< By worker and slice.
+};
+
+}  // namespace seqweave::planner

@@ -94,6 +94,22 @@ class Bench:
                 added = predicted.median / static.median - 1
                 print_row(count, f"`{strategy}`", static, predicted, f"{added:.1%}")
 
+    def wire(self) -> None:
+        print_head("Density", "Ranks", "Lossless: GB, ms", '`wire="fp8"`: GB, ms', "Speed", "Error")
+        for layer in (self.layer, layers.hunyuan_sparse()):
+            for count, ranks in self.ranks.items():
+                ranks.load(
+                    layer, self.placed[count] if layer is self.layer else layer.placed(count)
+                )
+                cells, medians = [], []
+                for wire in (None, "fp8"):
+                    timing = ranks.time(self.repeats, wire=wire)
+                    cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
+                    medians.append(timing.median)
+                error = layer.relative_error(ranks.answer(wire="fp8"))
+                speed = medians[0] / medians[1]
+                print_row(f"{layer.density:.3f}", count, *cells, f"{speed:.2f}x", f"{error:.1%}")
+
     def models(self) -> None:
         columns = (f"{count} ranks: ms, over tuned, shards" for count in self.ranks)
         print_head("Layer", "Density", *columns)
@@ -114,7 +130,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["headline", "ablation", "dynamic", "models"]
+    parts = ["headline", "ablation", "dynamic", "wire", "models"]
     parser = argparse.ArgumentParser(description=__doc__)
     common.add_windows_option(parser)
     parser.add_argument("--repeats", type=int, default=5)

@@ -16,14 +16,16 @@ import torch.distributed as dist
 import seqweave
 
 
-def measure(layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup) -> None:
+def measure(
+    layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
+) -> None:
     placement = layers.hunyuan_placement(windows, members.size())
     own = layer.positions(placement, members.rank())
     shard = [x[:, own] for x in layer.tensors]
     text = [x[:, layer.video_tokens :] for x in layer.tensors]
     samples = []
-    with seqweave.Group(members) as group:
-        for _ in range(10):
+    with seqweave.Group(members, transport=transport) as group:
+        for _ in range(16):
             torch.cuda.synchronize()
             dist.barrier(members)
             start = time.perf_counter()
@@ -48,7 +50,9 @@ def measure(layer: layers.Layer, windows: Path | None, members: dist.ProcessGrou
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     common.add_windows_option(parser)
-    windows = parser.parse_args().windows
+    parser.add_argument("--transport", default="staged")
+    arguments = parser.parse_args()
+    windows = arguments.windows
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("gloo")
     layer = layers.hunyuan(windows)
@@ -58,7 +62,7 @@ def main() -> None:
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))
         if dist.get_rank() < 2**power:
-            measure(layer, windows, members)
+            measure(layer, windows, members, arguments.transport)
     dist.destroy_process_group()
 
 

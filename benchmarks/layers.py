@@ -10,6 +10,9 @@ import seqweave
 
 Mask = seqweave.BlockMask | seqweave.masks.TopK | None
 
+# Three bits round a number by 2.7% on average, and three tensors are rounded: 4.7% in all.
+CODED_TOLERANCE = 0.06
+
 
 class Layer:
     """Tensors are [1, tokens, heads, head_dim], in the mask's token order, with the text last.
@@ -60,12 +63,22 @@ class Layer:
     def error(self, out: torch.Tensor) -> float:
         return (out[0, self.rows] - self.exact).abs().max().item()
 
-    def check(self, name: str, out: torch.Tensor) -> None:
-        if not (self.error(out) <= self.tolerance and out.isfinite().all()):
+    def relative_error(self, out: torch.Tensor) -> float:
+        return ((out[0, self.rows] - self.exact).norm() / self.exact.norm()).item()
+
+    def check(self, name: str, out: torch.Tensor, coded: bool = False) -> None:
+        """`coded` allows for the 8-bit wire."""
+        error, tolerance = self.error(out), self.tolerance
+        if coded:
+            error, tolerance = self.relative_error(out), CODED_TOLERANCE
+        if not (error <= tolerance and out.isfinite().all()):
             raise SystemExit(
-                f"{name} is wrong on {self.name}: "
-                f"error {self.error(out):.2e}, tolerance {self.tolerance:.2e}"
+                f"{name} is wrong on {self.name}: error {error:.2e}, tolerance {tolerance:.2e}"
             )
+
+    def placed(self, ranks: int) -> seqweave.Placement:
+        """For this layer alone."""
+        return seqweave.place(self.mask, ranks)
 
     def contiguous(self, ranks: int) -> seqweave.Placement:
         return seqweave.Placement.contiguous(self.video_tokens, ranks, self.static_mask)
@@ -77,16 +90,19 @@ class Layer:
 
 def hunyuan(windows: Path | None, step: int = 30, layer: int = 30, text: bool = True) -> Layer:
     listed = common.flagship_windows(windows, step, layer)
+    return _tiled(f"HunyuanVideo, step {step}, layer {layer}", listed, text)
+
+
+def hunyuan_sparse() -> Layer:
+    """Windows of 15 tiles out of 300: a density of 0.05, without the text."""
+    return _tiled("HunyuanVideo, narrow windows", [(1, 3, 5), (3, 1, 5), (5, 3, 1)] * 8)
+
+
+def _tiled(name: str, listed: list[common.Window], text: bool = True) -> Layer:
     mask = seqweave.masks.sliding_tile(common.GRID, common.TILE, listed)
     blocks = None if text else common.VIDEO_TOKENS // common.BLOCK
-    return Layer(
-        f"HunyuanVideo, step {step}, layer {layer}",
-        common.VIDEO_TOKENS,
-        common.TEXT_TOKENS if text else 0,
-        common.HEADS,
-        mask=mask,
-        keep=common.flagship_keep(listed)[..., :blocks, :blocks],
-    )
+    shape = (common.VIDEO_TOKENS, common.TEXT_TOKENS if text else 0, common.HEADS)
+    return Layer(name, *shape, mask=mask, keep=common.flagship_keep(listed)[..., :blocks, :blocks])
 
 
 def hunyuan_placement(windows: Path | None, ranks: int) -> seqweave.Placement:

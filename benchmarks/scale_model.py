@@ -131,7 +131,8 @@ class Ranks:
         return out
 
     def time(self, repeats: int, **options: Any) -> common.Timing:
-        self.layer.check(f"seqweave with {options}", self.answer(**options))
+        coded = options.get("wire") is not None
+        self.layer.check(f"seqweave with {options}", self.answer(**options), coded)
         return common.Timing(lambda: self.call(**options), repeats)
 
     def bytes_moved(self) -> int:

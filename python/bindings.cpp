@@ -98,6 +98,7 @@ void bind_attention(nb::module_& module) {
           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def_rw("ulysses_degree", &GroupAttentionOptions::ulysses_degree)
       .def_rw("ring_degree", &GroupAttentionOptions::ring_degree)
+      .def_rw("wire", &GroupAttentionOptions::wire)
       .def("set_predictor", [](GroupAttentionOptions& self,
                                const Predictor& predictor) { self.dynamic_mask = predictor; })
       .def("set_rows", [](GroupAttentionOptions& self, const Array& keep, const BlockGrid& grid) {

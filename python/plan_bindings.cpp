@@ -60,7 +60,8 @@ void bind_layer_plans(nb::module_& module) {
       .def(nb::init<std::optional<BlockMask>, std::optional<Placement>, std::string, std::string,
                     bool, std::optional<int>, std::optional<int>>(),
            nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg().none());
+           nb::arg().none())
+      .def_rw("wire", &PlanOptions::wire);
   module.def(
       "plan_layer",
       [](const std::array<std::int64_t, 5>& sizes, bool float32, const Topology& topology,

@@ -41,6 +41,8 @@ struct GroupAttentionOptions : AttentionOptions {
   /// enough; without either, the mesh follows the nodes and the heads.
   std::optional<int> ulysses_degree;
   std::optional<int> ring_degree;
+  /// "fp8" sends queries, keys and values as 8-bit floats, which loses precision.
+  std::optional<std::string> wire;
 };
 
 /// Given [batch, rows, heads, key blocks].
@@ -80,8 +82,7 @@ class Group {
   ~Group();
 
   /// Collective. Gives this rank's tokens the rows that one device would compute. On a GPU it
-  /// returns once every rank has enqueued its work; "demand" with a dynamic mask first waits until
-  /// every rank's stream has reached the call.
+  /// returns once every rank has enqueued its work.
   void attention(const Operands& operands, const GroupAttentionOptions& options = {});
 
   /// Collective. `text` is the same on every rank, dense both ways and outside the mask; every

@@ -34,6 +34,7 @@ struct PlanOptions {
   bool overlap = true;
   std::optional<int> ulysses_degree;
   std::optional<int> ring_degree;
+  std::optional<std::string> wire;
 };
 
 /// What a strategy would cost. Bytes are those received, by all ranks.

@@ -63,6 +63,7 @@ def options(
     overlap: object = True,
     ulysses_degree: object = None,
     ring_degree: object = None,
+    wire: object = None,
 ) -> _core.Options:
     core = _core.Options(
         None if isinstance(mask, Predictor | Rows) else core_mask(mask),
@@ -76,6 +77,8 @@ def options(
         core.ulysses_degree = _arguments.integer("ulysses_degree", ulysses_degree)
     if ring_degree is not None:
         core.ring_degree = _arguments.integer("ring_degree", ring_degree)
+    if wire is not None:
+        core.wire = _arguments.instance("wire", wire, str)
     if isinstance(mask, Predictor):
         core.set_predictor(mask._core)
     elif isinstance(mask, Rows):

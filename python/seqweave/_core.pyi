@@ -41,6 +41,7 @@ class LayerPlan:
     def svg(self) -> str: ...
 
 class PlanOptions:
+    wire: str
     def __init__(
         self,
         mask: BlockMask | None,
@@ -68,6 +69,7 @@ class Operands:
 class Options:
     ulysses_degree: int
     ring_degree: int
+    wire: str
     def __init__(
         self,
         mask: BlockMask | None,

@@ -162,6 +162,7 @@ class Group:
         overlap: bool = True,
         ulysses_degree: int | None = None,
         ring_degree: int | None = None,
+        wire: str | None = None,
     ) -> Any:
         """This rank's rows of `seqweave.attention` over the tokens of all ranks.
 
@@ -170,17 +171,17 @@ class Group:
         `strategy` is "auto", "ring", "ulysses", "demand", "hybrid", "usp", "topology" or "torus".
         For the last three, `ulysses_degree` or `ring_degree` overrides the mesh; their product is
         the number of ranks. `overlap=False` keeps transfers and kernels apart, to measure what
-        their overlap gains.
+        their overlap gains. `wire="fp8"` sends Q, K and V at half the size, and loses precision.
         """
+        settings = (strategy, overlap, ulysses_degree, ring_degree, wire)
         if _call.is_traced(mask):
-            settings = (scale, strategy, overlap, ulysses_degree, ring_degree, return_lse)
-            return self._trace((q, k, v), key_valid, None, mask, placement, *settings)
+            return self._trace(
+                (q, k, v), key_valid, None, mask, placement, scale, *settings, return_lse
+            )
         self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
-            options = _call.options(
-                q.device, mask, scale, placement, strategy, overlap, ulysses_degree, ring_degree
-            )
+            options = _call.options(q.device, mask, scale, placement, *settings)
         except BaseException as error:
             self._abort(error)
             raise
@@ -206,6 +207,7 @@ class Group:
         overlap: bool = True,
         ulysses_degree: int | None = None,
         ring_degree: int | None = None,
+        wire: str | None = None,
     ) -> Any:
         """Like `attention`, with text tokens that every rank holds and that are counted once.
 
@@ -216,17 +218,17 @@ class Group:
             `(out, text_out)`, or `(out, text_out, lse, text_lse)`. Every rank gets all of the
             text's results, with the same bits.
         """
+        settings = (strategy, overlap, ulysses_degree, ring_degree, wire)
         if _call.is_traced(mask):
             tensors = (q, k, v, text_q, text_k, text_v)
-            settings = (scale, strategy, overlap, ulysses_degree, ring_degree, return_lse)
-            return self._trace(tensors, key_valid, text_valid, mask, placement, *settings)
+            return self._trace(
+                tensors, key_valid, text_valid, mask, placement, scale, *settings, return_lse
+            )
         self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
-            options = _call.options(
-                q.device, mask, scale, placement, strategy, overlap, ulysses_degree, ring_degree
-            )
+            options = _call.options(q.device, mask, scale, placement, *settings)
         except BaseException as error:
             self._abort(error)
             raise

@@ -98,6 +98,7 @@ def group_attention(
     overlap: bool,
     ulysses_degree: int | None,
     ring_degree: int | None,
+    wire: str | None,
     return_lse: bool,
 ) -> list[Tensor]:
     """`tensors` are q, k and v, followed by the text's if there is any."""
@@ -111,6 +112,7 @@ def group_attention(
         "overlap": overlap,
         "ulysses_degree": ulysses_degree,
         "ring_degree": ring_degree,
+        "wire": wire,
     }
     if len(tensors) == 3:
         return _listed(_handles.find(group).attention(*tensors, **options))

@@ -24,6 +24,7 @@ def parallelize(
     *,
     mask: LayerMask | Callable[[Grid], LayerMask] | Schedule = None,
     strategy: str = "auto",
+    wire: str | None = None,
 ) -> Model:
     """Shards a diffusers transformer's tokens over the ranks, in place, and returns its argument.
 
@@ -36,12 +37,16 @@ def parallelize(
         mask: None for dense attention, a BlockMask, a predictor such as `masks.TopK`, a function
             that makes one of those from the (t, h, w) grid of tokens, or a Schedule.
         strategy: as in `Group.attention`.
+        wire: likewise.
     """
     transformers = _transformers(pipeline_or_transformer)
     runner = Runner(
         group if isinstance(group, Group) else _bootstrap.resolve(group),
         mask if isinstance(mask, Schedule) else Schedule(mask),
-        _arguments.instance("strategy", strategy, str),
+        {
+            "strategy": _arguments.instance("strategy", strategy, str),
+            "wire": None if wire is None else _arguments.instance("wire", wire, str),
+        },
         None if isinstance(pipeline_or_transformer, torch.nn.Module) else pipeline_or_transformer,
     )
     families = [kind(model, runner) for model, kind in transformers]

@@ -82,6 +82,7 @@ def plan(
     overlap: bool = True,
     ulysses_degree: int | None = None,
     ring_degree: int | None = None,
+    wire: str | None = None,
 ) -> Plan:
     """Plans one attention call over the ranks of `topology` and simulates it. Needs no GPU.
 
@@ -100,6 +101,8 @@ def plan(
         None if ulysses_degree is None else _arguments.integer("ulysses_degree", ulysses_degree),
         None if ring_degree is None else _arguments.integer("ring_degree", ring_degree),
     )
+    if wire is not None:
+        options.wire = _arguments.instance("wire", wire, str)
     core = _core.plan_layer(
         [
             _arguments.integer("tokens", tokens),

@@ -24,12 +24,13 @@ std::string show_strategy(Word word) { return to_string(static_cast<planner::Str
 std::string show_degree(Word word) {
   return word != 0 ? std::to_string(static_cast<std::int32_t>(word)) : "not given";
 }
+std::string show_wire(Word word) { return word != 0 ? "fp8" : "not given"; }
 std::string show_float(Word word) {
   return fmt::format("{}", std::bit_cast<float>(static_cast<std::uint32_t>(word)));
 }
 
 /// What must be the same on every rank. Only the last, the scale, is no part of a plan.
-constexpr std::array<Field, 15> kFields = {{{"batch", show_number},
+constexpr std::array<Field, 16> kFields = {{{"batch", show_number},
                                             {"heads", show_number},
                                             {"head_dim", show_number},
                                             {"type", show_type},
@@ -43,6 +44,7 @@ constexpr std::array<Field, 15> kFields = {{{"batch", show_number},
                                             {"strategy", show_strategy},
                                             {"ulysses_degree", show_degree},
                                             {"ring_degree", show_degree},
+                                            {"wire", show_wire},
                                             {"scale", show_float}}};
 
 Word mask_hash(const Arguments& arguments, const AttentionOptions& options) {
@@ -83,7 +85,7 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
        predictor_hash(arguments.predictor), options.placement ? options.placement->data().hash : 0,
        static_cast<Word>(options.overlap), static_cast<Word>(strategy),
        degree_word(options.ulysses_degree), degree_word(options.ring_degree),
-       std::bit_cast<std::uint32_t>(arguments.call.scale)},
+       static_cast<Word>(shape.coded_wire), std::bit_cast<std::uint32_t>(arguments.call.scale)},
       arguments.holding};
   const std::vector<Proposal> all = board.all_gather(mine, "make the call");
 

@@ -150,6 +150,7 @@ void Rank::attend(const Operands& operands, const Operands* text,
                   const GroupAttentionOptions& options) {
   collectively([&] {
     Arguments arguments = check_arguments(operands, text, options, device_);
+    arguments.shape.coded_wire = is_coded(options.wire);
     const auto caller = context_->borrow_queue(options.stream);
     stats_.reset();
     if (arguments.predictor != nullptr) {

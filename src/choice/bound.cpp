@@ -39,7 +39,7 @@ class Burden {
 
   double seconds() const {
     const auto row_bytes =
-        static_cast<double>(plan::row_bytes(problem_.shape(), plan::RowKind::Elements));
+        static_cast<double>(plan::row_bytes(problem_.shape(), plan::wire_kind(problem_.shape())));
     const sim::Links links(topology_);
     const std::vector<int> nics = topology_.first_sharers(&Site::nic);
     std::vector<double> bytes(links.count());

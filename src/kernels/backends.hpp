@@ -2,6 +2,7 @@
 
 #include "kernels/attention.hpp"
 #include "kernels/prediction.hpp"
+#include "kernels/wire.hpp"
 
 namespace seqweave::kernels {
 
@@ -14,5 +15,8 @@ std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& context);
 
 std::unique_ptr<PredictionKernels> make_cpu_prediction_kernels();
 std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels(device::Context& context);
+
+std::unique_ptr<WireKernels> make_cpu_wire_kernels();
+std::unique_ptr<WireKernels> make_cuda_wire_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

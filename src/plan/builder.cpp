@@ -111,6 +111,23 @@ void Builder::add(int rank, Choose choose) {
   append({rank, Lane::Compute, std::move(choose), {}}, std::move(reads), {means});
 }
 
+void Builder::add(int rank, FindCentres find) {
+  append({rank, Lane::Compute, find, {}}, {}, {find.centres.span(bytes(centre_rows(shape())))});
+}
+
+void Builder::add(int rank, Code code) {
+  std::vector<ByteRange> reads;
+  std::vector<ByteRange> writes;
+  for (const CodeRun& run : code.runs) {
+    note(reads, run.centre, bytes(1));
+    note(writes, run.plain, bytes(run.rows));
+    note(code.encodes() ? writes : reads, run.coded, bytes(run.rows, RowKind::Coded));
+  }
+  if (!code.runs.empty()) {
+    append({rank, Lane::Compute, std::move(code), {}}, std::move(reads), std::move(writes));
+  }
+}
+
 void Builder::add(int rank, Attend attend, std::vector<ByteRange> keys_read) {
   std::vector<ByteRange> writes;
   for (const QueryRun& run : attend.queries) {

@@ -38,6 +38,8 @@ class Builder {
   void add(int rank, Merge merge);
   void add(int rank, Summarise summarise);
   void add(int rank, Choose choose);
+  void add(int rank, FindCentres find);
+  void add(int rank, Code code);
   /// `keys_read` covers the keys, values and flags: far fewer ranges than there are key runs.
   void add(int rank, Attend attend, std::vector<ByteRange> keys_read);
 

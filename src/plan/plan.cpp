@@ -1,5 +1,6 @@
 #include "plan/plan.hpp"
 
+#include "base/coded_row.hpp"
 #include "base/state_row.hpp"
 
 namespace seqweave::plan {
@@ -15,6 +16,8 @@ std::int64_t row_bytes(const Shape& shape, RowKind kind) {
       return kFloatBytes;
     case RowKind::MaskRow:
       return shape.key_blocks;
+    case RowKind::Coded:
+      return shape.head_dim + kCodedExtraBytes;
     case RowKind::Byte:
       break;
   }

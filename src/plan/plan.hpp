@@ -94,10 +94,19 @@ enum class RowKind : std::uint8_t {
   Lse,
   Byte,     ///< A validity flag, or a byte of summaries.
   MaskRow,  ///< For a block of queries, not a token: a flag for each block of keys.
+  Coded,    ///< Elements on the 8-bit wire.
 };
 
 std::int64_t row_bytes(const Shape& shape, RowKind kind);
 RowKind row_kind(Space tensor);
+
+/// Of queries, keys and values between ranks.
+inline RowKind wire_kind(const Shape& shape) {
+  return shape.coded_wire ? RowKind::Coded : RowKind::Elements;
+}
+
+/// A rank's centres: a row for each plane of its queries, then of its keys, then of its values.
+inline std::int64_t centre_rows(const Shape& shape) { return 3 * std::int64_t{shape.planes()}; }
 
 /// Marks keys or values that travel only where the receiver's rows of a dynamic mask name them.
 struct Gate {
@@ -196,6 +205,25 @@ struct Choose {
   Extent means;                   ///< Scratch memory.
 };
 
+/// Writes the rank's `centre_rows`, which base/coded_row.hpp explains.
+struct FindCentres {
+  Address centres;
+};
+
+/// Rows of one plane. They are encoded if `plain` is in a caller's tensor, and otherwise decoded.
+struct CodeRun {
+  Address plain;
+  Address coded;
+  std::int64_t rows = 0;
+  Address centre;
+};
+
+struct Code {
+  std::vector<CodeRun> runs;
+
+  bool encodes() const { return is_tensor(runs.front().plain.space()); }
+};
+
 /// The queues of a rank. Each runs its operations in the plan's order.
 enum class Lane : std::uint8_t { Compute, Send, Receive, Network };
 constexpr int kLanes = 4;
@@ -203,7 +231,7 @@ constexpr int kLanes = 4;
 struct Operation {
   int rank = 0;
   Lane lane = Lane::Compute;
-  std::variant<Copy, Attend, Merge, Summarise, Choose> action;
+  std::variant<Copy, Attend, Merge, Summarise, Choose, FindCentres, Code> action;
   std::vector<std::int32_t> after;  ///< Earlier operations, of any rank, that must finish first.
 };
 

@@ -9,7 +9,7 @@ namespace seqweave::plan {
 namespace {
 
 std::string describe(const Copy& copy) {
-  constexpr std::array kKinds = {"rows", "states", "lses", "bytes", "mask rows"};
+  constexpr std::array kKinds = {"rows", "states", "lses", "bytes", "mask rows", "codes"};
   std::string text = copy.batch < 0 ? "copy\n" : fmt::format("messages, batch {}\n", copy.batch);
   for (const CopyRun& run : copy.runs) {
     text += fmt::format("    {} {} {} -> {}{}\n", run.rows, kKinds.at(static_cast<int>(run.kind)),
@@ -54,6 +54,19 @@ std::string describe(const Choose& choose) {
                                  choose.rule == Predictor::Rule::TopK ? "k" : "p", choose.share);
   for (const Extent& summaries : choose.summaries) {
     text += fmt::format("    {} bytes {}\n", summaries.bytes, to_text(summaries.address));
+  }
+  return text;
+}
+
+std::string describe(const FindCentres& find) {
+  return fmt::format("find centres -> {}\n", to_text(find.centres));
+}
+
+std::string describe(const Code& code) {
+  std::string text = code.encodes() ? "encode\n" : "decode\n";
+  for (const CodeRun& run : code.runs) {
+    text += fmt::format("    {} rows {} codes {} centre {}\n", run.rows, to_text(run.plain),
+                        to_text(run.coded), to_text(run.centre));
   }
   return text;
 }

@@ -1,7 +1,5 @@
 #include "planner/inputs.hpp"
 
-#include <utility>
-
 #include "planner/parcels.hpp"
 #include "planner/routing.hpp"
 
@@ -21,14 +19,20 @@ Inputs::Inputs(const Draft& draft, bool gate_keys)
     flags_.push_back(draft.builder.allocate(rank, Space::Arena, draft.residency.flags()));
     draft.builder.allocate(rank, Space::Staging, needs_bytes_);
   }
+  if (draft.problem.shape().coded_wire && draft.problem.ranks() > 1) {
+    coding_.emplace(draft);
+  }
 }
 
 void Inputs::fetch(int step) {
   const int ranks = draft_.problem.ranks();
-  Wave wave{std::vector<plan::Copy>(ranks), {}};
+  Wave wave{std::vector<plan::Copy>(ranks), std::vector<plan::Code>(ranks)};
   if (step == 0) {
     share_flags(wave);
     pack_mask_rows(wave);
+    if (coding_) {
+      coding_->share_centres(wave.transfers);
+    }
   }
   std::vector<std::vector<const Piece*>> wanted_from(ranks);
   for (int worker = 0; worker < ranks; ++worker) {
@@ -39,17 +43,17 @@ void Inputs::fetch(int step) {
       if (draft_.problem.is_dynamic() && piece->tensor == Space::Query && piece->owner != kText) {
         fetch_mask_rows(worker, *piece, wave);
       }
-      if (piece->rows.space() != Space::Arena) {
+      if (is_in_place(draft_.problem, *piece)) {
         continue;
       }
-      if (piece->owner == worker || piece->owner == kText) {
+      if (is_local(*piece)) {
         gather(draft_.residency.shard(piece->owner),
                draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
-               piece->rows, wave.packs[worker].runs);
+               piece->rows, RowKind::Elements, wave.packs[worker].runs);
       } else if (piece->relay) {
         const Piece* held =
             draft_.residency.find(*piece->relay, piece->plane, piece->tensor, piece->owner);
-        gather(*held->layout, held->rows, *piece->layout, piece->rows,
+        gather(*held->layout, held->travelled, *piece->layout, piece->travelled, kind_of(*piece),
                held->first_step == step ? wave.forwards : wave.transfers, gated_plane(*piece));
       } else {
         wanted_from[piece->owner].push_back(piece);
@@ -59,6 +63,7 @@ void Inputs::fetch(int step) {
   for (int owner = 0; owner < ranks; ++owner) {
     send_from_owner(step, owner, wanted_from[owner], wave);
     draft_.builder.add(owner, plan::Lane::Compute, std::move(wave.packs[owner]));
+    draft_.builder.add(owner, std::move(wave.encodes[owner]));
   }
   const Timing timing = has_sent_ ? Timing::Covered : Timing::Exposed;
   has_sent_ =
@@ -74,7 +79,9 @@ bool Inputs::has_room_for(int step, std::int64_t limit_bytes) const {
   for (int worker = 0; worker < problem.ranks(); ++worker) {
     std::int64_t bytes = draft_.builder.arena_in_use(worker);
     for (const Piece* piece : draft_.residency.arriving(step, worker)) {
-      bytes += is_in_place(problem, *piece) ? 0 : draft_.builder.bytes(piece->layout->rows());
+      bytes += is_in_place(problem, *piece)
+                   ? 0
+                   : draft_.builder.bytes(piece->layout->rows(), kind_of(*piece));
     }
     if (bytes > limit_bytes) {
       return false;
@@ -83,8 +90,25 @@ bool Inputs::has_room_for(int step, std::int64_t limit_bytes) const {
   return true;
 }
 
-void Inputs::release_outboxes(int step) {
-  for (const Address buffer : outboxes_by_step_[step]) {
+void Inputs::arrive(int step) {
+  for (int worker = 0; coding_ && worker < draft_.problem.ranks(); ++worker) {
+    std::map<int, std::vector<Piece*>, std::greater<>> coded;  // By last step.
+    for (Piece* piece : draft_.residency.arriving(step, worker)) {
+      if (kind_of(*piece) == RowKind::Coded) {
+        coded[piece->last_step].push_back(piece);
+      }
+    }
+    plan::Code decode;
+    for (const auto& [last_step, pieces] : coded) {
+      buffers_by_last_step_[last_step].push_back(
+          lay_out(worker, pieces, RowKind::Elements, &Piece::rows));
+      for (const Piece* piece : pieces) {
+        decode.runs.push_back(coding_->decode(*piece));
+      }
+    }
+    draft_.builder.add(worker, std::move(decode));
+  }
+  for (const Address buffer : buffers_by_first_step_[step]) {
     draft_.builder.release(buffer);
   }
 }
@@ -136,64 +160,83 @@ void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
   }
 }
 
+RowKind Inputs::kind_of(const Piece& piece) const {
+  return is_local(piece) ? RowKind::Elements : plan::wire_kind(draft_.problem.shape());
+}
+
 void Inputs::place(int step, int worker) {
   std::map<int, std::vector<Piece*>, std::greater<>> copied;  // By last step.
+  std::vector<Piece*> coded;
   for (Piece* piece : draft_.residency.arriving(step, worker)) {
     if (is_in_place(draft_.problem, *piece)) {
       piece->rows = draft_.caller(worker, piece->owner, piece->tensor, piece->plane);
     } else {
-      copied[piece->last_step].push_back(piece);
+      (kind_of(*piece) == RowKind::Coded ? coded : copied[piece->last_step]).push_back(piece);
     }
   }
   for (const auto& [last_step, pieces] : copied) {
-    std::int64_t rows = 0;
-    for (const Piece* piece : pieces) {
-      rows += piece->layout->rows();
-    }
-    Address inbox = draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows));
-    buffers_by_last_step_[last_step].push_back(inbox);
+    buffers_by_last_step_[last_step].push_back(
+        lay_out(worker, pieces, RowKind::Elements, &Piece::rows));
     for (Piece* piece : pieces) {
-      piece->rows = inbox;
-      inbox = inbox + draft_.builder.bytes(piece->layout->rows());
+      piece->travelled = piece->rows;
     }
   }
+  buffers_by_first_step_[step].push_back(lay_out(worker, coded, RowKind::Coded, &Piece::travelled));
+}
+
+Address Inputs::lay_out(int worker, const std::vector<Piece*>& pieces, RowKind kind,
+                        Address Piece::* address) const {
+  std::int64_t rows = 0;
+  for (const Piece* piece : pieces) {
+    rows += piece->layout->rows();
+  }
+  const Address buffer =
+      draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows, kind));
+  Address next = buffer;
+  for (Piece* piece : pieces) {
+    piece->*address = next;
+    next = next + draft_.builder.bytes(piece->layout->rows(), kind);
+  }
+  return buffer;
 }
 
 void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
                              Wave& wave) {
   const std::vector<Parcel> parcels = make_parcels(draft_.fabric, wanted);
   const TokenLayout& shard = draft_.residency.shard(owner);
-  const bool packs = needs_bytes_ > 0 || !can_upload_in_place(draft_, owner, parcels);
-  Address outbox;
-  if (packs) {
-    outbox =
-        draft_.builder.allocate(owner, Space::Arena, draft_.builder.bytes(count_rows(parcels)));
-    outboxes_by_step_[step].push_back(outbox);
-  }
+  const RowKind kind = plan::wire_kind(draft_.problem.shape());
+  // A router, which moves gated rows, cannot see the caller's tensors.
+  const bool in_place =
+      !coding_ && needs_bytes_ == 0 && can_upload_in_place(draft_, owner, parcels);
+  Address outbox = draft_.builder.allocate(
+      owner, Space::Arena, in_place ? 0 : draft_.builder.bytes(count_rows(parcels), kind));
+  buffers_by_first_step_[step].push_back(outbox);
   for (const Parcel& parcel : parcels) {
     const TokenLayout layout(parcel.tokens);
     const Piece& any = *parcel.pieces.front();
     const Address tensor = draft_.caller(owner, owner, any.tensor, any.plane);
-    if (packs) {
-      gather(shard, tensor, layout, outbox, wave.packs[owner].runs);
+    if (coding_) {
+      coding_->encode(any, parcel.tokens, outbox, wave.encodes[owner]);
+    } else if (!in_place) {
+      gather(shard, tensor, layout, outbox, kind, wave.packs[owner].runs);
     }
     for (const Piece* piece : parcel.pieces) {
-      gather(packs ? layout : shard, packs ? outbox : tensor, *piece->layout, piece->rows,
-             wave.transfers, gated_plane(*piece));
+      gather(in_place ? shard : layout, in_place ? tensor : outbox, *piece->layout,
+             piece->travelled, kind, wave.transfers, gated_plane(*piece));
     }
-    outbox = outbox + draft_.builder.bytes(layout.rows());
+    outbox = outbox + draft_.builder.bytes(layout.rows(), kind);
   }
 }
 
 void Inputs::gather(const TokenLayout& from_layout, Address from, const TokenLayout& to_layout,
-                    Address to, std::vector<CopyRun>& runs, int plane) const {
+                    Address to, RowKind kind, std::vector<CopyRun>& runs, int plane) const {
   const plan::Builder& builder = draft_.builder;
   from_layout.for_each_run(to_layout.tokens().ranges(), [&](TokenRange run, std::int64_t row) {
-    append_run(runs,
-               {from + builder.bytes(row), to, run.size(), RowKind::Elements,
-                plan::Gate{plane} + run.begin},
-               builder.shape());
-    to = to + builder.bytes(run.size());
+    append_run(
+        runs,
+        {from + builder.bytes(row, kind), to, run.size(), kind, plan::Gate{plane} + run.begin},
+        builder.shape());
+    to = to + builder.bytes(run.size(), kind);
   });
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "planner/draft.hpp"
+#include "planner/coding.hpp"
 
 namespace seqweave::planner {
 
@@ -19,9 +19,9 @@ class Inputs {
   /// Whether that would leave every worker's arena within a limit.
   bool has_room_for(int step, std::int64_t limit_bytes) const;
 
-  /// Comes before the step is attended: by then its rows have left, so results can take their
-  /// place.
-  void release_outboxes(int step);
+  /// Comes just before the step is attended. Decodes what came coded, and frees the buffers that
+  /// the rows travelled from, so that results can take their place.
+  void arrive(int step);
   /// Frees the buffers that no step after `step` uses.
   void release(int step);
 
@@ -31,7 +31,8 @@ class Inputs {
  private:
   /// What one call of `fetch` moves.
   struct Wave {
-    std::vector<plan::Copy> packs;  ///< By rank.
+    std::vector<plan::Copy> packs;    ///< By rank.
+    std::vector<plan::Code> encodes;  ///< By rank.
     std::vector<plan::CopyRun> transfers;
     std::vector<plan::CopyRun> forwards;  ///< Of rows that `transfers` bring.
   };
@@ -39,20 +40,27 @@ class Inputs {
   void share_flags(Wave& wave) const;
   void pack_mask_rows(Wave& wave);
   void fetch_mask_rows(int worker, Piece& queries, Wave& wave);
+  /// What a piece's rows are when they reach the worker's arena.
+  plan::RowKind kind_of(const Piece& piece) const;
   void place(int step, int worker);
+  /// Gives each piece its `address` in one new buffer, which it returns.
+  plan::Address lay_out(int worker, const std::vector<Piece*>& pieces, plan::RowKind kind,
+                        plan::Address Piece::* address) const;
   void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted, Wave& wave);
   int gated_plane(const Piece& piece) const { return needs_bytes_ > 0 ? piece.plane : -1; }
   /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all. They are
   /// gated if `plane` is not negative.
   void gather(const TokenLayout& from_layout, plan::Address from, const TokenLayout& to_layout,
-              plan::Address to, std::vector<plan::CopyRun>& runs, int plane = -1) const;
+              plan::Address to, plan::RowKind kind, std::vector<plan::CopyRun>& runs,
+              int plane = -1) const;
 
   const Draft& draft_;
   std::int64_t needs_bytes_;
   std::vector<plan::Address> flags_;
+  std::optional<Coding> coding_;          ///< If the wire is coded.
   std::vector<plan::Address> mask_rows_;  ///< Each rank's own, packed.
   std::map<int, std::vector<plan::Address>> buffers_by_last_step_;
-  std::map<int, std::vector<plan::Address>> outboxes_by_step_;
+  std::map<int, std::vector<plan::Address>> buffers_by_first_step_;
   bool has_sent_ = false;
 };
 

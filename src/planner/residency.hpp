@@ -23,8 +23,9 @@ struct Piece {
   std::optional<int> relay;  ///< The worker from whose piece it is copied, if not from the owner.
   int worker = 0;
 
-  // Where things are, filled in as the plan is written. All but `rows` are for queries.
+  // Where things are, filled in as the plan is written. All but two are for queries.
   plan::Address rows;
+  plan::Address travelled;  ///< As they came over the wire; `rows` unless that is coded.
   plan::Address mask_rows;  ///< All of the owner's for this plane, if the mask is dynamic.
   plan::Address state;      ///< Carried between steps, if there are several.
   plan::Address result;     ///< Written by the last step: outputs, or states if `partial`.
@@ -32,10 +33,13 @@ struct Piece {
   bool partial = false;  ///< Whether other workers attend these queries to other keys.
 };
 
+inline bool is_local(const Piece& piece) {
+  return piece.owner == piece.worker || piece.owner == kText;
+}
+
 /// Whether the worker reads the piece from the caller's tensors.
 inline bool is_in_place(const Problem& problem, const Piece& piece) {
-  return (piece.owner == piece.worker || piece.owner == kText) &&
-         problem.shard(piece.worker).in_place;
+  return is_local(piece) && problem.shard(piece.worker).in_place;
 }
 
 /// What each worker must hold, and during which steps, to run a schedule.

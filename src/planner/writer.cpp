@@ -33,7 +33,7 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
   int fetched = 0;
   for (int step = -1; step < steps || results.in_flight(); ++step) {
     if (step >= 0 && step < steps) {
-      inputs.release_outboxes(step);
+      inputs.arrive(step);
       for (int worker = 0; worker < problem.ranks(); ++worker) {
         results.place(step, worker);
         add_attend(builder, problem, residency, step, worker, schedule.steps[step][worker],

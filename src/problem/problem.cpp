@@ -51,6 +51,13 @@ void deal_tokens(std::span<const Holding> holdings, std::span<const std::int32_t
 
 }  // namespace
 
+bool is_coded(const std::optional<std::string>& wire) {
+  if (wire && *wire != "fp8") {
+    fail("wire is '{}'; expected fp8, or none for a lossless call", *wire);
+  }
+  return wire.has_value();
+}
+
 Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
                  std::optional<BlockMask> mask, const std::optional<Placement>& placement,
                  const BlockGrid* dynamic)

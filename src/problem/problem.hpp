@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "problem/mask_data.hpp"
@@ -20,6 +21,7 @@ struct Shape {
   ElementType type = ElementType::BFloat16;
   bool text_padded = false;  ///< Whether the text has validity flags.
   bool wants_lse = false;
+  bool coded_wire = false;  ///< Whether queries, keys and values travel as 8-bit codes.
   // Of a dynamic mask, or 0. Problem fills these in.
   std::int64_t query_block_size = 0;
   std::int64_t key_block_size = 0;
@@ -27,6 +29,9 @@ struct Shape {
 
   int planes() const { return static_cast<int>(batch * heads); }
 };
+
+/// For `Shape::coded_wire`. Throws unless `wire` is "fp8" or absent.
+bool is_coded(const std::optional<std::string>& wire);
 
 /// What one rank brings to a call.
 struct Holding {

@@ -12,10 +12,15 @@ using plan::Space;
 
 Activity activity_of(const plan::Operation& operation, const Shape& shape) {
   const auto* copy = std::get_if<plan::Copy>(&operation.action);
+  if (std::holds_alternative<plan::Attend>(operation.action)) {
+    return {Activity::Attend, "attend"};
+  }
+  if (const auto* code = std::get_if<plan::Code>(&operation.action)) {
+    return {Activity::Rearrange, code->encodes() ? "encode" : "decode"};
+  }
   if (copy == nullptr) {
-    return std::holds_alternative<plan::Attend>(operation.action)
-               ? Activity{Activity::Attend, "attend"}
-               : Activity{Activity::Rearrange, "merge"};
+    const bool merges = std::holds_alternative<plan::Merge>(operation.action);
+    return {Activity::Rearrange, merges ? "merge" : "find centres"};
   }
   std::int64_t bytes = 0;
   for (const plan::CopyRun& run : copy->runs) {

@@ -135,7 +135,12 @@ LayerPlan plan_layer(const LayerShape& shape, const Topology& topology,
   const planner::Settings settings = {planner::parse_strategy(options.strategy), options.overlap,
                                       options.ulysses_degree, options.ring_degree};
   Fabric fabric = make_fabric(topology, options.transport);
-  Problem problem({shape.batch, shape.heads, shape.head_dim, shape.text_tokens, shape.type},
+  Problem problem({.batch = shape.batch,
+                   .heads = shape.heads,
+                   .head_dim = shape.head_dim,
+                   .text_tokens = shape.text_tokens,
+                   .type = shape.type,
+                   .coded_wire = is_coded(options.wire)},
                   deal(shape.tokens, topology.ranks(), options.placement), options.mask,
                   options.placement);
   choice::Trial trial = choice::try_strategy(problem, fabric, topology, settings);

@@ -25,7 +25,7 @@ bool has_neighbours(const Membership& membership) {
 
 Gating gating_of(const Program& program) {
   return {program.needs_bytes, program.shape.key_blocks, program.shape.key_block_size,
-          row_bytes(program.shape, plan::RowKind::Elements)};
+          row_bytes(program.shape, plan::wire_kind(program.shape))};
 }
 
 }  // namespace

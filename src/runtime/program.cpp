@@ -96,6 +96,29 @@ class Translator {
     return kernels_.prediction->prepare_choice(choice_work(problem_, rank_, choose));
   }
 
+  Work operator()(const plan::FindCentres& find) const {
+    return kernels_.wire->prepare_centres(find.centres.offset_bytes());
+  }
+
+  Work operator()(const plan::Code& code) const {
+    std::vector<kernels::CodeRun> runs;
+    for (const plan::CodeRun& run : code.runs) {
+      std::vector<kernels::PackRun> plain;
+      if (code.encodes()) {
+        cut_at_planes(run.plain, run.coded, {.rows = run.rows}, plain);
+      } else {
+        plain.push_back({.rows = narrow(run.rows),
+                         .row_bytes = narrow(row_bytes(shape_, RowKind::Elements)),
+                         .arena_offset_bytes = run.plain.offset_bytes()});
+      }
+      runs.push_back({plain.front(), run.coded.offset_bytes(), run.centre.offset_bytes()});
+    }
+    using kernels::CodeDirection;
+    return kernels_.wire->prepare_code(
+        std::move(runs), code.encodes() ? CodeDirection::Encode : CodeDirection::Decode,
+        shape_.type, narrow(shape_.head_dim));
+  }
+
   std::int64_t table_bytes() const { return table_bytes_; }
 
  private:
@@ -192,7 +215,8 @@ class Translator {
 
 Kernels Kernels::load(std::string_view attention_kernel, device::Context& context) {
   return {kernels::make_attention_kernel(attention_kernel, context),
-          kernels::make_row_kernels(context), kernels::make_prediction_kernels(context)};
+          kernels::make_row_kernels(context), kernels::make_prediction_kernels(context),
+          kernels::make_wire_kernels(context)};
 }
 
 Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fabric, int rank,

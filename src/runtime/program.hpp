@@ -6,6 +6,7 @@
 
 #include "kernels/attention.hpp"
 #include "kernels/prediction.hpp"
+#include "kernels/wire.hpp"
 #include "plan/plan.hpp"
 #include "problem/fabric.hpp"
 #include "runtime/transfers.hpp"
@@ -34,6 +35,7 @@ constexpr int tensor_index(plan::Space space) {
   return static_cast<int>(space) - static_cast<int>(plan::Space::Query);
 }
 static_assert(tensor_index(plan::Space::MaskRows) + 1 == kernels::kRowTensors);
+static_assert(tensor_index(plan::Space::Valid) == kernels::kCodedTensors);
 
 /// A rank's sends and receives of one batch of messages.
 struct Exchange {
@@ -92,6 +94,7 @@ struct Kernels {
   std::unique_ptr<kernels::AttentionKernel> attention;
   std::unique_ptr<kernels::RowKernels> rows;
   std::unique_ptr<kernels::PredictionKernels> prediction;
+  std::unique_ptr<kernels::WireKernels> wire;
 
   static Kernels load(std::string_view attention_kernel, device::Context& context);
 };

@@ -89,6 +89,14 @@ double KernelTime::operator()(const plan::Copy& copy) const {
   return static_cast<double>(bytes) * seconds_per_byte_;
 }
 
+double KernelTime::operator()(const plan::Code& code) const {
+  std::int64_t bytes = 0;
+  for (const plan::CodeRun& run : code.runs) {
+    bytes += run.rows * (row_bytes(shape_, RowKind::Elements) + row_bytes(shape_, RowKind::Coded));
+  }
+  return static_cast<double>(bytes) * seconds_per_byte_;
+}
+
 double KernelTime::operator()(const plan::Merge& merge) const {
   std::int64_t bytes = 0;
   for (const plan::MergeRun& run : merge.runs) {

@@ -15,6 +15,7 @@ class KernelTime {
 
   double operator()(const plan::Attend& attend) const;
   double operator()(const plan::Copy& copy) const;
+  double operator()(const plan::Code& code) const;
   double operator()(const plan::Merge& merge) const;
 
  private:

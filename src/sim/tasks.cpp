@@ -51,6 +51,12 @@ double kernel_seconds(const plan::Operation& operation, const KernelTime& time) 
   if (const auto* copy = std::get_if<plan::Copy>(&operation.action)) {
     return time(*copy);
   }
+  if (const auto* code = std::get_if<plan::Code>(&operation.action)) {
+    return time(*code);
+  }
+  if (std::holds_alternative<plan::FindCentres>(operation.action)) {
+    return 0;
+  }
   fail<Error>("the simulator times attention, and this plan predicts a mask");
 }
 

@@ -27,7 +27,7 @@ struct Access {
 
 /// Calls `visit(access)` for everything that an operation reads and writes.
 template <class Visit>
-void for_each_access(const plan::Operation& operation, const Visit& visit) {
+void for_each_access(const Shape& shape, const plan::Operation& operation, const Visit& visit) {
   using plan::RowKind;
   const auto optional = [&](Access access) {
     if (access.address) {
@@ -63,6 +63,14 @@ void for_each_access(const plan::Operation& operation, const Visit& visit) {
       optional({summaries.address, summaries.bytes, RowKind::Byte, false});
     }
     visit(Access{choose->means.address, choose->means.bytes, RowKind::Byte, true});
+  } else if (const auto* find = std::get_if<plan::FindCentres>(&operation.action)) {
+    visit(Access{find->centres, plan::centre_rows(shape), RowKind::Elements, true});
+  } else if (const auto* code = std::get_if<plan::Code>(&operation.action)) {
+    for (const plan::CodeRun& run : code->runs) {
+      visit(Access{run.centre, 1, RowKind::Elements, false});
+      visit(Access{run.plain, run.rows, RowKind::Elements, !code->encodes()});
+      visit(Access{run.coded, run.rows, RowKind::Coded, code->encodes()});
+    }
   } else {
     for (const plan::MergeRun& run : std::get<plan::Merge>(operation.action).runs) {
       visit(Access{run.states, run.parts * run.rows, RowKind::State, false});

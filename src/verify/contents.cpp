@@ -9,7 +9,7 @@ namespace seqweave::verify {
 
 using plan::RowKind;
 
-RowKind kind_of(Meaning meaning) {
+RowKind Rows::kind() const {
   switch (meaning) {
     case Meaning::MaskRow:
       return RowKind::MaskRow;
@@ -21,19 +21,18 @@ RowKind kind_of(Meaning meaning) {
     case Meaning::Lse:
       return RowKind::Lse;
     default:
-      return RowKind::Elements;
+      return centred_by >= 0 ? RowKind::Coded : RowKind::Elements;
   }
 }
 
 std::string to_string(Meaning meaning) {
-  constexpr std::array kNames = {"garbage", "queries", "keys", "values",    "flags",
-                                 "states",  "outputs", "LSEs", "mask rows", "summaries"};
+  constexpr std::array kNames = {"garbage", "queries", "keys",      "values",    "flags",  "states",
+                                 "outputs", "LSEs",    "mask rows", "summaries", "centres"};
   return kNames.at(static_cast<std::size_t>(meaning));
 }
 
 void Contents::write(plan::Address address, const Rows& rows) {
-  const ByteRange bytes =
-      address.span(rows.tokens.size() * row_bytes(shape_, kind_of(rows.meaning)));
+  const ByteRange bytes = address.span(rows.tokens.size() * row_bytes(shape_, rows.kind()));
   memory_.assign(bytes, {rows, bytes.begin});
 }
 
@@ -42,7 +41,7 @@ std::vector<Rows> Contents::read(plan::Address address, std::int64_t rows, RowKi
   std::vector<Rows> found;
   memory_.visit(address.span(rows * size), [&](ByteRange bytes, const Written& written) {
     const std::int64_t skipped = bytes.begin - written.first_byte;
-    if (written.rows.meaning == Meaning::Garbage || kind_of(written.rows.meaning) != kind ||
+    if (written.rows.meaning == Meaning::Garbage || written.rows.kind() != kind ||
         skipped % size != 0 || bytes.size() % size != 0) {
       fail<PlanError>("the {} rows at {} were not written, or not as such rows", rows,
                       to_text(address));
@@ -50,7 +49,8 @@ std::vector<Rows> Contents::read(plan::Address address, std::int64_t rows, RowKi
     const Rows next = written.rows.part(skipped / size, bytes.size() / size);
     if (!found.empty() && found.back().meaning == next.meaning &&
         found.back().plane == next.plane && found.back().keys == next.keys &&
-        found.back().gated == next.gated && found.back().tokens.end == next.tokens.begin) {
+        found.back().gated == next.gated && found.back().centred_by == next.centred_by &&
+        found.back().tokens.end == next.tokens.begin) {
       found.back().tokens.end = next.tokens.end;
     } else {
       found.push_back(next);

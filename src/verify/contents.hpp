@@ -19,23 +19,27 @@ enum class Meaning : std::uint8_t {
   Output,
   Lse,
   MaskRow,
-  Summary
+  Summary,
+  Centre
 };
 
 std::string to_string(Meaning meaning);
-plan::RowKind kind_of(Meaning meaning);
 
 /// What some consecutive rows stand for.
 struct Rows {
   Meaning meaning = Meaning::Garbage;
-  int plane = 0;                         ///< The batch, for flags; the owner, for summaries.
-  TokenRange tokens;                     ///< Blocks, for mask rows; bytes, for summaries.
+  int plane = 0;      ///< The batch, for flags; the owner, for summaries and centres.
+  TokenRange tokens;  ///< Blocks, for mask rows; bytes, for summaries.
   std::shared_ptr<const TokenSet> keys;  ///< For a state: the keys that it has counted.
-  bool gated = false;  ///< Whether only the blocks that this rank's own queries name are here.
+  bool gated = false;   ///< Whether only the blocks that this rank's own queries name are here.
+  int centred_by = -1;  ///< For coded rows: the rank whose centre was taken off.
+
+  plan::RowKind kind() const;
 
   /// The `rows` after the first `skipped`.
   Rows part(std::int64_t skipped, std::int64_t rows) const {
-    return {meaning, plane, {tokens.begin + skipped, tokens.begin + skipped + rows}, keys, gated};
+    return {meaning, plane, {tokens.begin + skipped, tokens.begin + skipped + rows},
+            keys,    gated, centred_by};
   }
 };
 

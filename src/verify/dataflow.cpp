@@ -146,6 +146,29 @@ class Interpreter {
     chosen_.insert(rank);
   }
 
+  void operator()(const plan::FindCentres& find) {
+    contents_.write(
+        find.centres,
+        {Meaning::Centre, find.centres.rank(), {0, plan::centre_rows(problem_.shape())}});
+  }
+
+  void operator()(const plan::Code& code) {
+    const RowKind read = code.encodes() ? RowKind::Elements : RowKind::Coded;
+    const RowKind written = code.encodes() ? RowKind::Coded : RowKind::Elements;
+    for (const plan::CodeRun& run : code.runs) {
+      Address to = code.encodes() ? run.coded : run.plain;
+      for (Rows rows : contents_.read(code.encodes() ? run.plain : run.coded, run.rows, read)) {
+        const int owner = code.encodes() ? run.plain.rank() : rows.centred_by;
+        const int tensor = static_cast<int>(rows.meaning) - static_cast<int>(Meaning::Query);
+        const std::int64_t row = tensor * problem_.shape().planes() + rows.plane;
+        expect(run.centre, {Meaning::Centre, owner, {row, row + 1}});
+        rows.centred_by = code.encodes() ? owner : -1;
+        contents_.write(to, rows);
+        to = at(to, rows.tokens.size(), written);
+      }
+    }
+  }
+
   void check_choices() const {
     for (int rank = 0; rank < problem_.ranks(); ++rank) {
       if (problem_.shard(rank).rows > 0 && !chosen_.contains(rank)) {
@@ -190,7 +213,7 @@ class Interpreter {
   }
 
   void expect(Address address, const Rows& wanted) {
-    const auto found = contents_.read(address, wanted.tokens.size(), kind_of(wanted.meaning));
+    const auto found = contents_.read(address, wanted.tokens.size(), wanted.kind());
     require(found.front(), wanted.meaning, wanted.plane, wanted.tokens);
   }
 

@@ -97,7 +97,7 @@ void check_races(const plan::Plan& plan) {
                         access.writes ? "writes" : "reads", to_text(access.address), other);
       }
     };
-    for_each_access(operation, [&](const Access& access) {
+    for_each_access(plan.shape, operation, [&](const Access& access) {
       if (access.address.space() == plan::Space::Wire) {
         return;
       }

@@ -68,6 +68,7 @@ bool reaches(const Problem& problem, const Fabric& fabric, const plan::Operation
   const bool is_result =
       space == Space::Output || space == Space::TextOutput || row_kind(space) == RowKind::Lse;
   const bool may_address = std::holds_alternative<plan::Copy>(operation.action) ||
+                           std::holds_alternative<plan::Code>(operation.action) ||
                            (std::holds_alternative<plan::Attend>(operation.action) &&
                             problem.shard(operation.rank).in_place);
   return may_address && access.writes == is_result && access.kind == row_kind(space);
@@ -121,7 +122,7 @@ void check_structure(const Problem& problem, const plan::Plan& plan) {
     if (const auto* attend = std::get_if<plan::Attend>(&operation.action)) {
       check_attend(*attend, index);
     }
-    for_each_access(operation, [&](const Access& access) {
+    for_each_access(plan.shape, operation, [&](const Access& access) {
       if (access.address.rank() >= plan.ranks() ||
           !reaches(problem, plan.fabric, operation, access)) {
         fail<PlanError>("operation {} of rank {} cannot {} {}", index, operation.rank,

@@ -124,7 +124,7 @@ def test_opcheck(group):
     valid = torch.rand(1, 40, device=group.device) < 0.9
     placement = seqweave.Placement.contiguous(40, 1)
     own, placed = _handles.handle(group), _handles.handle(placement)
-    joint = (own, video + text, valid, None, 0, placed, None, "auto", True, None, None, True)
+    joint = (own, video + text, valid, None, 0, placed, None, "auto", True, None, None, None, True)
     torch.library.opcheck(_ops.attention, (video, valid, 0, 0.2, True, "auto"))
     torch.library.opcheck(_ops.group_attention, joint)
     torch.library.opcheck(_ops.gather, (own, video[0].transpose(1, 2), placed, 40, 2))

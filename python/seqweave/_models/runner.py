@@ -38,13 +38,13 @@ class Runner:
         self,
         members: "Group | dist.ProcessGroup",
         schedule: Schedule,
-        strategy: str,
+        options: dict[str, Any],
         pipeline: object,
     ) -> None:
         self.schedule = schedule
         self._members = members
         self._own_group: Group | None = None
-        self._strategy = strategy
+        self._options = options
         self._steps = StepCounter(pipeline)
         self._layouts: dict[tuple[object, ...], Layout] = {}
         self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
@@ -102,7 +102,7 @@ class Runner:
         options: dict[str, Any] = {
             "mask": rows or forward.masks[layer],
             "placement": forward.layout.placement,
-            "strategy": self._strategy,
+            **self._options,
         }
         if len(tensors) == 3:
             return [forward.group.attention(*tensors, **options)]

@@ -17,10 +17,7 @@ class CudaPack final : public RowLaunch {
     std::vector<PackRun> pieces;
     for (const PackRun& run : runs) {
       for (std::int32_t done = 0; done < run.rows; done += cuda::kPackRunRows) {
-        PackRun& piece = pieces.emplace_back(run);
-        piece.first_row += done;
-        piece.rows = std::min(run.rows - done, cuda::kPackRunRows);
-        piece.arena_offset_bytes += std::int64_t{done} * run.row_bytes;
+        pieces.push_back(cuda::piece_of(run, done));
       }
     }
     // Blocks that run together then read the heads of the same tokens, which lie side by side.

@@ -1,0 +1,39 @@
+"""Long runs of rows go to the host straight from the caller's tensors, whatever their strides."""
+
+import pytest
+import torch
+
+import seqweave
+from conftest import needs_gpu
+from support import check, local_groups, sharded
+
+BLOCK = 512
+TOKENS = 2 * 16 * BLOCK
+
+LAYOUTS = {
+    "fused": lambda x: x.permute(1, 2, 0, 3, 4).contiguous().unbind(2),
+    "heads first": lambda x: x.transpose(2, 3).contiguous().transpose(2, 3).unbind(),
+    "overlapping rows": lambda x: [one.as_strided(one.shape, (2**20, 8, 2**19, 1)) for one in x],
+}
+
+
+@needs_gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("head_dim", [64, 128])
+def test_strided_uploads_wait_for_the_stream(layout, head_dim):
+    whole = torch.randn(3, 2, TOKENS, 2, head_dim, device="cuda").bfloat16()
+    tensors = LAYOUTS[layout](whole)
+    valid = torch.rand(2, TOKENS, device="cuda") < 0.9
+    keep = torch.eye(TOKENS // BLOCK, dtype=torch.bool).flip(0)[None, None]
+    options = {"mask": seqweave.BlockMask.from_dense(keep, BLOCK), "strategy": "ulysses"}
+    with local_groups("cuda:0", 2, transport="staged") as groups:
+        sharded(groups, *tensors, key_valid=valid, **options)
+        # An upload that started early would take the old values.
+        torch.cuda._sleep(100_000_000)
+        for x in tensors:
+            torch.as_strided(x, [x.untyped_storage().nbytes() // 2], [1], 0).neg_()
+        out, _ = sharded(groups, *tensors, key_valid=valid, **options)
+    q, k, v = (x.split(BLOCK, 1) for x in tensors)
+    flags = valid.split(BLOCK, 1)
+    for index, rows in enumerate(out.split(BLOCK, 1)):
+        check(rows, q[index], k[-1 - index], v[-1 - index], valid=flags[-1 - index])

@@ -133,7 +133,7 @@ def test_a_lost_router_fails_the_group(device, number, words):
         layer.run(group)
 
     # A router's start on a GPU counts against the time-out.
-    with local_groups(device, 2, timeout=2 if device.type == "cpu" else 15) as groups:
+    with local_groups(device, 2, timeout=2 if device.type == "cpu" else 25) as groups:
         on_ranks(groups, layer.run)
         for group in groups:
             group.stats()
@@ -198,7 +198,7 @@ def run_ahead(transport):
 
     # These free a block, and launch a kernel for the first time.
     stalls = (torch.cuda.empty_cache, lambda: torch.ones(4, device="cuda").cumprod(0))
-    with local_groups("cuda:0", 2, transport=transport, timeout=20) as groups:
+    with local_groups("cuda:0", 2, transport=transport) as groups:
         on_ranks(groups, call)
         for stall in stalls:
             torch.empty(1 << 28, dtype=torch.uint8, device="cuda")

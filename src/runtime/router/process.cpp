@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <fmt/ranges.h>
 #include <link.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -80,6 +81,9 @@ pid_t spawn(std::string path, int socket) {
 
 RouterProcess::~RouterProcess() {
   if (running_ != 0 && waitpid(running_, nullptr, WNOHANG) == 0) {
+    // Only a process that ends by itself lets the driver tidy up. Its end closes the socket.
+    shutdown(socket_.descriptor(), SHUT_WR);
+    socket_.becomes_ready(POLLIN, std::chrono::seconds(2));
     kill(running_, SIGKILL);
     while (waitpid(running_, nullptr, 0) < 0 && errno == EINTR) {
     }

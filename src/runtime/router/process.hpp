@@ -9,7 +9,7 @@
 
 namespace seqweave::runtime {
 
-/// The child process that runs seqweave-router. It is killed and reaped with this object.
+/// The child process that runs seqweave-router. It ends, and is reaped, with this object.
 class RouterProcess {
  public:
   RouterProcess() = default;

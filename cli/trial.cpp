@@ -1,6 +1,7 @@
 #include "cli/trial.hpp"
 
 #include <fmt/core.h>
+#include <glob.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,6 +25,14 @@ RunOptions trial_options(std::int64_t ranks, Device device) {
           .text_tokens = 0,
           .density = 0.03 / static_cast<double>(ranks),
           .strategy = "ring"};
+}
+
+/// Processes take turns on a GPU, and NCCL moves only a little in each turn.
+RunOptions twin_options(Device device) {
+  RunOptions options = trial_options(2, device);
+  options.heads = 2;
+  options.repeats = 3;
+  return options;
 }
 
 nlohmann::ordered_json judge(const Workload& workload, const Outcome& outcome,
@@ -69,6 +78,19 @@ std::vector<std::string> twin_environment(int rank, const std::string& library_f
     entries.push_back("LD_LIBRARY_PATH=" + folders);
   }
   return entries;
+}
+
+/// NVSHMEM makes this for ranks that share a GPU, and does not remove it.
+constexpr const char* kNvshmemFile = "/dev/shm/mps_shm_0";
+
+/// Those ranks also share CUDA events, for which the driver keeps files.
+void remove_event_files(int process) {
+  glob_t matches{};
+  glob(fmt::format("/dev/shm/cuda.shm.*.{:x}.*", process).c_str(), 0, nullptr, &matches);
+  for (const char* const path : std::span(matches.gl_pathv, matches.gl_pathc)) {
+    unlink(path);
+  }
+  globfree(&matches);
 }
 
 /// Runs this rank's half of the tokens, and gathers both ranks' results.
@@ -124,11 +146,20 @@ nlohmann::ordered_json try_on_threads(std::vector<Group>& groups, Progress& prog
 
 nlohmann::ordered_json try_on_processes(const DoctorFlags& flags,
                                         const std::string& library_folder) {
+  const auto tidy_up = [file_is_ours = access(kNvshmemFile, F_OK) != 0, &flags](int process) {
+    if (flags.twin_transport == "nvshmem") {
+      remove_event_files(process);
+      if (file_is_ours) {
+        unlink(kNvshmemFile);
+      }
+    }
+  };
   const auto command = [&](int rank) {
     return Command{{"/proc/self/exe", "doctor", "--device", flags.device, "--timeout",
                     std::to_string(flags.timeout_seconds), "--twin-transport", flags.twin_transport,
                     "--twin-rank", std::to_string(rank)},
-                   twin_environment(rank, library_folder)};
+                   twin_environment(rank, library_folder),
+                   tidy_up};
   };
   const std::string output = run_twins({command(0), command(1)}, flags.timeout_seconds);
   // The libraries print there too.
@@ -144,7 +175,7 @@ nlohmann::ordered_json try_on_processes(const DoctorFlags& flags,
 void take_part_in_trial(const DoctorFlags& flags) {
   const Bootstrap bootstrap = twin_bootstrap(flags.twin_rank.value());
   const Device device = flags.device == "cuda" ? Device{DeviceKind::Cuda, 0} : Device{};
-  const RunOptions options = trial_options(2, device);
+  const RunOptions options = twin_options(device);
   const Workload workload = make_workload(options, "small");
   const bool network = flags.twin_transport == "nccl" || flags.twin_transport == "nvshmem";
   Group group(bootstrap, device,

@@ -62,7 +62,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 class Child {
  public:
-  Child(Command command, const Descriptor& input) {
+  Child(Command command, const Descriptor& input) : tidy_up_(std::move(command.tidy_up)) {
     const std::vector<char*> words = pointers_to(command.words);
     const std::vector<char*> environment = pointers_to(command.environment);
     const pid_t parent = getpid();
@@ -84,6 +84,9 @@ class Child {
     if (!has_ended()) {
       kill(id_, SIGKILL);
       waitpid(id_, nullptr, 0);
+    }
+    if (tidy_up_) {
+      tidy_up_(id_);
     }
   }
 
@@ -110,6 +113,7 @@ class Child {
   }
 
  private:
+  std::function<void(int)> tidy_up_;
   Descriptor output_ = make_log();
   Descriptor errors_ = make_log();
   pid_t id_ = 0;

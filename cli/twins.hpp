@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace seqweave::cli {
 struct Command {
   std::vector<std::string> words;        ///< The program's path, then its arguments.
   std::vector<std::string> environment;  ///< All of it, as NAME=value.
+  /// Called with the process's id once it is gone, however it ended. It must not throw.
+  std::function<void(int)> tidy_up;
 };
 
 /// Returns the first one's standard output. Throws, with the end of their standard error, if either

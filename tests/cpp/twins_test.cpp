@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 
+#include <csignal>
+
 #include "seqweave/error.hpp"
 
 namespace seqweave::cli {
@@ -11,14 +13,17 @@ namespace {
 /// What two shell scripts print, or how they fail.
 std::string run_scripts(const char* first, const char* second, double seconds = 600) {
   std::string result;
+  int gone = 0;
+  const auto count = [&](int process) { gone += kill(process, 0) != 0 ? 1 : 0; };
   try {
-    result = run_twins(
-        {Command{{"/bin/sh", "-c", first}, {}}, Command{{"/bin/sh", "-c", second}, {"WORD=hello"}}},
-        seconds);
+    result = run_twins({Command{{"/bin/sh", "-c", first}, {}, count},
+                        Command{{"/bin/sh", "-c", second}, {"WORD=hello"}, count}},
+                       seconds);
   } catch (const GroupError& error) {
     result = error.what();
   }
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a child is left";
+  EXPECT_EQ(gone, 2);
   return result;
 }
 

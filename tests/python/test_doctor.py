@@ -70,6 +70,8 @@ def test_doctor_moves_data_over_the_nccl_and_nvshmem_that_came_with_pytorch(tmp_
         pytest.skip("needs the wheels of NCCL and NVSHMEM")
     # A cluster's settings must not reach the trial.
     settings = {"NCCL_SOCKET_IFNAME": "absent0", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "absent0"}
+    before = set(Path("/dev/shm").glob("mps_shm_*"))
     status, report = doctor(tmp_path, program=install_beside(wheels, tmp_path), **settings)
-    used = between_processes(report, 8192 * 16 * 128 * 2)
+    used = between_processes(report, 8192 * 2 * 128 * 2)
     assert (status, used) == (0, ["staged", "nccl", "nvshmem"]), report["problems"]
+    assert set(Path("/dev/shm").glob("mps_shm_*")) <= before

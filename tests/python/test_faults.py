@@ -260,7 +260,8 @@ def shared_files():
 def kill_all(setting, folder):
     before = shared_files()
     group, _ = working_group(setting)
-    (folder / str(group.rank)).write_text("\n".join(shared_files() - before))
+    of_the_driver = map(str, Path("/dev/shm").glob(f"cuda.shm.*.{os.getpid():x}.*"))
+    (folder / str(group.rank)).write_text("\n".join({*shared_files(), *of_the_driver} - before))
     dist.barrier()
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -274,7 +275,13 @@ def test_killing_every_rank_leaves_nothing_behind(setting, tmp_path):
     names = [name for rank in "012" for name in (tmp_path / rank).read_text().splitlines()]
     assert any("memfd:seqweave" in name for name in names)
     assert not [name for name in names if name.startswith("/SYSV")]
-    assert not [one for one in map(Path, names) if one.is_file() or one.is_socket()]
+    left = {one for one in map(Path, names) if one.is_file() or one.is_socket()}
+    if setting[1] == "nvshmem":
+        # It keeps files of its own for ranks that share a GPU; see docs/faults.md.
+        for one in [one for one in left if re.match(r"/dev/shm/(mps_shm_|cuda\.shm\.)", str(one))]:
+            one.unlink()
+            left.remove(one)
+    assert not left
     assert not list(scratch.iterdir())
 
 

@@ -49,7 +49,8 @@ struct Board::Seat {
   Word closed;
   Word router_awake;  ///< When it last was, by the clock; 0 if the rank has none.
   Word router_openings;
-  Word gone;  ///< Of a far rank: its connection has ended.
+  Word released;  ///< Of a far rank: it has declared that.
+  Word gone;      ///< Of a far rank: its connection has ended.
   /// A rank is at most one exchange ahead of the slowest reader, so two boxes are enough.
   std::array<std::array<std::byte, kMailBytes>, 2> mail;
   std::array<std::size_t, 2> mail_bytes;
@@ -252,6 +253,8 @@ const std::uint64_t* Board::released() const { return &header().released.value; 
 
 bool Board::is_released() const { return load(header().released.value) != 0; }
 
+bool Board::has_released(int rank) const { return load(seat(rank).released.value) != 0; }
+
 void Board::mark_closed() {
   store(seat(rank_).closed.value, 1);
   forward_progress();
@@ -310,6 +313,7 @@ void Board::deliver(int rank, const Notice& notice) {
       break;
     case Notice::Kind::Released:
       store(header().released.value, 1);
+      store(seat(rank).released.value, 1);
       break;
     case Notice::Kind::Closed:
       store(seat(rank).closed.value, 1);

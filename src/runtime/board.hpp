@@ -113,6 +113,8 @@ class Board {
   /// Not zero once any rank has declared that.
   const std::uint64_t* released() const;
   bool is_released() const;
+  /// Whether a far rank has declared it too, which shows that its node knows.
+  bool has_released(int rank) const;
   /// Lets every wait for another rank's counters pass, and for those that a router may write.
   void release_waits();
 

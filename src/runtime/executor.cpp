@@ -52,7 +52,8 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
     queues_[kSend] = context.make_queue();
     queues_[kReceive] = context.make_queue();
     if (context.properties().device.kind == DeviceKind::Cuda || router_) {
-      watchdog_.emplace(board_, membership.network(), router_ ? &*router_ : nullptr);
+      watchdog_.emplace(board_, membership.fabric.nodes, membership.network(),
+                        router_ ? &*router_ : nullptr);
     }
   }
   if (membership.network() != nullptr) {
@@ -86,10 +87,7 @@ int Executor::processors(const device::Queue& caller) const {
 
 Program Executor::compile(const Problem& problem, const plan::Plan& plan,
                           const device::Queue& caller) {
-  Program program = runtime::compile(problem, plan, membership_.fabric, board_.rank(), context_,
-                                     kernels_, processors(caller));
-  program.predicts = plan.predicts;
-  return program;
+  return runtime::compile(problem, plan, board_.rank(), context_, kernels_, processors(caller));
 }
 
 void Executor::run(Program& program, const Call& call, device::Queue& caller) {

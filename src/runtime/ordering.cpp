@@ -14,12 +14,11 @@ Signal signal_of(const plan::Plan& plan, std::size_t index) {
   return {operation.rank, static_cast<int>(operation.lane), kNeedsWritten + 1 + index};
 }
 
-Waits waits_for(std::span<const std::int32_t> earlier, const plan::Plan& plan, const Fabric& fabric,
-                int rank) {
+Waits waits_for(std::span<const std::int32_t> earlier, const plan::Plan& plan, int rank) {
   Waits waits;
   for (const std::int32_t index : earlier) {
     const Signal signal = signal_of(plan, index);
-    const Route route = signal.rank == rank ? Route::Direct : fabric.route(signal.rank, rank);
+    const Route route = signal.rank == rank ? Route::Direct : plan.fabric.route(signal.rank, rank);
     // A receive waits for its send by itself.
     if (route != Route::Message) {
       (route == Route::Put ? waits.far : waits.near).push_back(signal);
@@ -85,9 +84,27 @@ void join_batches(std::vector<Instruction>& instructions) {
   instructions = std::move(joined);
 }
 
+/// Moves each kernel up to the last operation that it waits for. Otherwise the multiprocessors
+/// would idle while the host enqueues the transfers of later steps. Dependencies still point
+/// backwards.
+void enqueue_kernels_early(std::vector<Instruction>& instructions) {
+  std::uint64_t latest = 0;
+  for (Instruction& instruction : instructions) {
+    if (instruction.lane == plan::Lane::Compute) {
+      for (const auto* waits : {&instruction.waits.near, &instruction.waits.far}) {
+        for (const Signal& signal : *waits) {
+          latest = std::max(latest, signal.value);
+        }
+      }
+      instruction.turn = latest;
+    }
+  }
+  std::ranges::stable_sort(instructions, {}, &Instruction::turn);
+}
+
 }  // namespace
 
-void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric, int rank) {
+void add_ordering(Program& program, const plan::Plan& plan, int rank, bool is_synchronous) {
   const auto listeners = find_listeners(plan, rank);
   std::set<int> put_to;
   bool has_uploaded = false;
@@ -97,7 +114,8 @@ void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric
     if (operation.rank != rank) {
       continue;
     }
-    instruction->waits = waits_for(operation.after, plan, fabric, rank);
+    instruction->turn = signal_of(plan, index).value;
+    instruction->waits = waits_for(operation.after, plan, rank);
     if (std::holds_alternative<std::vector<Upload>>(instruction->work) &&
         !std::exchange(has_uploaded, true)) {
       instruction->waits.near.push_back({rank, static_cast<int>(plan::Lane::Compute), kStarted});
@@ -111,16 +129,19 @@ void add_ordering(Program& program, const plan::Plan& plan, const Fabric& fabric
     }
     if (const auto found = listeners.find(index); found != listeners.end()) {
       instruction->sequence = signal_of(plan, index).value;
-      std::ranges::copy_if(found->second, std::back_inserter(instruction->far_listeners),
-                           [&](int listener) {
-                             return listener != rank && fabric.route(rank, listener) == Route::Put;
-                           });
+      std::ranges::copy_if(
+          found->second, std::back_inserter(instruction->far_listeners), [&](int listener) {
+            return listener != rank && plan.fabric.route(rank, listener) == Route::Put;
+          });
     }
     ++instruction;
   }
-  program.ends = waits_for(plan.ends[rank], plan, fabric, rank);
+  program.ends = waits_for(plan.ends[rank], plan, rank);
   find_putters(program, plan, rank);
   join_batches(program.instructions);
+  if (!is_synchronous) {
+    enqueue_kernels_early(program.instructions);
+  }
 }
 
 }  // namespace seqweave::runtime

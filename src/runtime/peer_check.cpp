@@ -12,9 +12,6 @@ namespace {
 constexpr std::size_t kWords = std::size_t{1} << 20U;
 constexpr std::size_t kBytes = kWords * sizeof(std::uint32_t);
 
-/// Staging overlaps its two copies, so a peer copy has lost once it takes as long as both do.
-constexpr double kSlowestOverStaging = 1.0;
-
 struct Verdict {
   bool received_wrong = false;
   double seconds = 0;  ///< Of the rank's own peer copy.
@@ -56,7 +53,8 @@ std::string find_fault(const Verdict& sender, const Verdict& receiver, bool judg
   if (receiver.received_wrong) {
     return "deliver wrong data";
   }
-  if (judges_speed && sender.seconds > kSlowestOverStaging * sender.staging_seconds) {
+  // Staging overlaps its two copies, so a peer copy has lost once it takes as long as both do.
+  if (judges_speed && sender.seconds > sender.staging_seconds) {
     return fmt::format("are slower than staging ({:.1f} GB/s)", kBytes / sender.seconds / 1e9);
   }
   return {};

@@ -219,14 +219,15 @@ Kernels Kernels::load(std::string_view attention_kernel, device::Context& contex
           kernels::make_wire_kernels(context)};
 }
 
-Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fabric, int rank,
-                device::Context& context, const Kernels& kernels, int processors) {
+Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
+                const Kernels& kernels, int processors) {
   if (kNeedsWritten + plan.operations.size() >= kSignalsPerCall) {
     fail("the plan has {} operations; expected fewer than {}", plan.operations.size(),
          kSignalsPerCall);
   }
   Program program{.shape = plan.shape,
                   .in_place = problem.shard(rank).in_place,
+                  .predicts = plan.predicts,
                   .footprints = plan.footprints,
                   .needs_bytes = plan.needs_bytes,
                   .query_blocks = problem.shard(rank).query_blocks.size(),
@@ -243,7 +244,7 @@ Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fa
           {.lane = operation.lane, .work = std::visit(translator, operation.action)});
     }
   }
-  add_ordering(program, plan, fabric, rank);
+  add_ordering(program, plan, rank, context.is_synchronous());
   program.table_bytes = translator.table_bytes();
   return program;
 }

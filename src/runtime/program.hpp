@@ -8,7 +8,6 @@
 #include "kernels/prediction.hpp"
 #include "kernels/wire.hpp"
 #include "plan/plan.hpp"
-#include "problem/fabric.hpp"
 #include "runtime/transfers.hpp"
 
 namespace seqweave::runtime {
@@ -66,6 +65,7 @@ struct Instruction {
   std::variant<std::vector<Transfer>, std::vector<Upload>, Exchange,
                std::unique_ptr<kernels::AttentionLaunch>, std::unique_ptr<kernels::RowLaunch>>
       work;
+  std::uint64_t turn = 0;          ///< Its place in one order in which all ranks enqueue.
   std::uint64_t sequence = 0;      ///< To signal afterwards; 0 if nothing waits for it.
   std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.
 };
@@ -99,7 +99,7 @@ struct Kernels {
   static Kernels load(std::string_view attention_kernel, device::Context& context);
 };
 
-Program compile(const Problem& problem, const plan::Plan& plan, const Fabric& fabric, int rank,
-                device::Context& context, const Kernels& kernels, int processors);
+Program compile(const Problem& problem, const plan::Plan& plan, int rank, device::Context& context,
+                const Kernels& kernels, int processors);
 
 }  // namespace seqweave::runtime

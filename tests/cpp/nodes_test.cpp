@@ -5,6 +5,7 @@
 
 #include <barrier>
 #include <numeric>
+#include <optional>
 
 #include "base/threads.hpp"
 #include "runtime/courier.hpp"
@@ -60,6 +61,7 @@ TEST(Nodes, ShareTheirMailAndReleaseEveryWaitWhenARankIsLost) {
   std::ranges::transform(endpoints, listeners.begin(), transport::Socket::listen);
 
   std::barrier meeting(ranks);
+  std::atomic<bool> answers = false;
   run_on_threads(ranks, [&](int rank) {
     const device::Guard leave(&meeting, [](auto* left) { left->arrive_and_drop(); });
     std::vector<int> processes(ranks);
@@ -70,15 +72,25 @@ TEST(Nodes, ShareTheirMailAndReleaseEveryWaitWhenARankIsLost) {
     courier.connect(endpoints, {1, 2});
     courier.accept(listeners[rank], {1, 2});
     IdleNetwork network;
-    const runtime::Watchdog watchdog(board, &network, nullptr);
+    // One node is slow to answer, and the other must not release its queues until it has.
+    std::optional<runtime::Watchdog> watchdog;
+    if (nodes[rank] != 1) {
+      watchdog.emplace(board, nodes, &network, nullptr);
+    }
     for (int round = 0; round < 100; ++round) {
       std::vector<int> expected(ranks);
       std::iota(expected.begin(), expected.end(), round);
       EXPECT_EQ(board.all_gather(round + rank, "count"), expected);
     }
     meeting.arrive_and_wait();
+    if (nodes[rank] == 1) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(600));
+      answers = true;
+      watchdog.emplace(board, nodes, &network, nullptr);
+    }
     if (rank != lost) {
       wait_for_lost_rank(board, lost, network);
+      EXPECT_TRUE(answers);
       meeting.arrive_and_wait();
     }
   });

@@ -37,7 +37,7 @@ class Operands:
     ) -> None:
         query = floats(prefix + "q", q)
         batch, tokens, heads, _ = query.shape
-        self.out = torch.empty(query.shape, dtype=query.dtype, device=query.device)
+        self.out = query.new_empty(query.shape)
         self.lse = None
         if _arguments.instance("return_lse", return_lse, bool):
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)

@@ -23,6 +23,17 @@ Trial simulated(planner::Planned planned, const Topology& topology) {
   return {std::move(planned), std::move(timeline)};
 }
 
+/// Whether to write the plan again, if it wins, rather than hold it while another is written.
+bool is_large(const plan::Plan& plan) {
+  constexpr std::size_t kMostKeyRuns = 200'000;
+  std::size_t runs = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    const auto* const attend = std::get_if<plan::Attend>(&operation.action);
+    runs += attend != nullptr ? attend->keys.size() : 0;
+  }
+  return runs > kMostKeyRuns;
+}
+
 /// Most promising first.
 std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabric,
                                      const TopologyData& topology, planner::Settings settings) {
@@ -55,17 +66,20 @@ Fabric first_ranks(const Fabric& fabric, int ranks) {
 }  // namespace
 
 std::vector<Strategy> candidates(const Problem& problem, const Fabric& fabric) {
-  std::vector strategies = {Strategy::Ulysses};
-  if (problem.ranks() == 1) {
-    return strategies;
-  }
-  // Demand makes the host wait for a dynamic mask, which nobody should get without asking.
-  if (!problem.is_dynamic()) {
-    strategies.push_back(Strategy::Demand);
-  }
-  strategies.insert(strategies.end(), {Strategy::Hybrid, Strategy::Ring});
-  if (std::ranges::max(fabric.nodes) > 0) {
-    strategies.insert(strategies.end(), {Strategy::Usp, Strategy::Topology, Strategy::Torus});
+  const bool several = problem.ranks() > 1;
+  const bool has_nodes = std::ranges::max(fabric.nodes) > 0;
+  std::vector<Strategy> strategies;
+  // With a dynamic mask, demand starts a router, which nobody should get without asking.
+  for (const auto& [strategy, applies] : {std::pair(Strategy::Ulysses, true),
+                                          {Strategy::Demand, several && !problem.is_dynamic()},
+                                          {Strategy::Hybrid, several},
+                                          {Strategy::Ring, several},
+                                          {Strategy::Usp, has_nodes},
+                                          {Strategy::Topology, has_nodes},
+                                          {Strategy::Torus, has_nodes}}) {
+    if (applies) {
+      strategies.push_back(strategy);
+    }
   }
   return strategies;
 }
@@ -76,20 +90,31 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
     return simulated(planner::make_plan(problem, fabric, settings), topology);
   }
   planner::check_degrees(settings, problem.ranks());
+  const std::vector<Prospect> prospects =
+      find_prospects(problem, fabric, topology.data(), settings);
+  const auto write = [&](const Prospect& prospect) {
+    return prospect.schedule
+               ? planner::Planned{prospect.settings.strategy,
+                                  planner::write_plan(problem, fabric, *prospect.schedule)}
+               : planner::make_plan(problem, fabric, prospect.settings);
+  };
   std::optional<Trial> best;
-  for (const Prospect& prospect : find_prospects(problem, fabric, topology.data(), settings)) {
+  const Prospect* chosen = nullptr;
+  for (const Prospect& prospect : prospects) {
     if (best && prospect.least_seconds >= (1 - kLeastGain) * best->timeline.seconds) {
       break;
     }
-    Trial trial =
-        simulated(prospect.schedule
-                      ? planner::Planned{prospect.settings.strategy,
-                                         planner::write_plan(problem, fabric, *prospect.schedule)}
-                      : planner::make_plan(problem, fabric, prospect.settings),
-                  topology);
+    if (best && is_large(best->planned.plan)) {
+      best->planned.plan.operations = {};
+    }
+    Trial trial = simulated(write(prospect), topology);
     if (!best || trial.timeline.seconds < best->timeline.seconds) {
       best = std::move(trial);
+      chosen = &prospect;
     }
+  }
+  if (best->planned.plan.operations.empty()) {
+    best->planned = write(*chosen);
   }
   return std::move(*best);
 }

@@ -7,9 +7,10 @@ namespace seqweave::device {
 void Queue::gather(std::span<const StridedCopy> copies) {
   std::vector<ByteCopy> rows;
   for (const StridedCopy& strided : copies) {
-    for (std::size_t row = 0; row < strided.rows; ++row) {
+    const std::size_t together = strided.stride_bytes == strided.row_bytes ? strided.rows : 1;
+    for (std::size_t row = 0; row < strided.rows; row += together) {
       rows.push_back({strided.to + row * strided.row_bytes,
-                      strided.from + row * strided.stride_bytes, strided.row_bytes});
+                      strided.from + row * strided.stride_bytes, together * strided.row_bytes});
     }
   }
   copy(rows);

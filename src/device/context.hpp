@@ -52,7 +52,7 @@ class Queue {
 
   /// The copies must not depend on each other. Those to or from the host use no multiprocessor.
   virtual void copy(std::span<const ByteCopy> copies) = 0;
-  /// Likewise. Unless a queue knows better, each row is a copy.
+  /// Likewise. Unless a queue knows better, rows that lie apart are a copy each.
   virtual void gather(std::span<const StridedCopy> copies);
   virtual void record(Event& event) = 0;
   virtual void wait(const Event& event) = 0;

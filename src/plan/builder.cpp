@@ -14,13 +14,19 @@ void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
   }
 }
 
+std::int64_t rank_of(ByteRange bytes) {
+  return bytes.begin / (Address(1, Space::None, 0) - Address());
+}
+
 }  // namespace
 
 Builder::Builder(const Shape& shape, int ranks, bool overlap)
     : plan_{.shape = shape, .footprints = std::vector<Footprint>(ranks), .operations = {}},
       overlap_(overlap),
       involved_(ranks),
-      granule_bytes_(std::lcm(row_bytes(shape, RowKind::Elements), 256)),
+      element_row_bytes_(row_bytes(shape, RowKind::Elements)),
+      granule_bytes_(std::lcm(element_row_bytes_, 256)),
+      users_(ranks),
       awaited_(static_cast<std::size_t>(ranks) * kLanes) {}
 
 Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
@@ -143,14 +149,10 @@ void Builder::add(int rank, Attend attend, std::vector<ByteRange> keys_read) {
   }
 }
 
-int Builder::lane_of(std::int32_t operation) const {
-  const Operation& found = plan_.operations[operation];
-  return found.rank * kLanes + static_cast<int>(found.lane);
-}
-
 void Builder::append(Operation operation, std::vector<ByteRange> reads,
                      std::vector<ByteRange> writes) {
   const auto self = static_cast<std::int32_t>(plan_.operations.size());
+  lanes_.push_back(operation.rank * kLanes + static_cast<int>(operation.lane));
   plan_.operations.push_back(std::move(operation));
   const int own_lane = lane_of(self);
 
@@ -163,7 +165,7 @@ void Builder::append(Operation operation, std::vector<ByteRange> reads,
   };
   const RangeSet<ByteRange> read_set(std::move(reads));
   for (const ByteRange range : read_set.ranges()) {
-    users_.visit(range, [&](ByteRange, Users& users) {
+    users_[rank_of(range)].visit(range, [&](ByteRange, Users& users) {
       depend_on(users.writer);
       std::erase_if(users.readers, [&](auto reader) { return lane_of(reader) == own_lane; });
       users.readers.push_back(self);
@@ -171,21 +173,22 @@ void Builder::append(Operation operation, std::vector<ByteRange> reads,
   }
   const RangeSet<ByteRange> write_set(std::move(writes));
   for (const ByteRange range : write_set.ranges()) {
-    users_.visit(range, [&](ByteRange, const Users& users) {
+    users_[rank_of(range)].visit(range, [&](ByteRange, const Users& users) {
       // Each reader already waited for the writer.
       if (users.readers.empty()) {
         depend_on(users.writer);
       }
       std::ranges::for_each(users.readers, depend_on);
     });
-    users_.assign(range, {.writer = self, .readers = {}});
+    users_[rank_of(range)].assign(range, {.writer = self, .readers = {}});
   }
 
   const Operation& added = plan_.operations.back();
-  for (const auto& [lane, last] :
-       overlap_ ? std::map<int, std::int32_t>() : involved_[added.rank]) {
-    if ((added.lane == Lane::Compute) != (plan_.operations[last].lane == Lane::Compute)) {
-      depend_on(last);
+  if (!overlap_) {
+    for (const auto& [lane, last] : involved_[added.rank]) {
+      if ((added.lane == Lane::Compute) != (plan_.operations[last].lane == Lane::Compute)) {
+        depend_on(last);
+      }
     }
   }
   involved_[added.rank][own_lane] = self;

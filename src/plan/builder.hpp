@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "base/byte_map.hpp"
@@ -18,7 +19,7 @@ class Builder {
 
   const Shape& shape() const { return plan_.shape; }
   std::int64_t bytes(std::int64_t rows, RowKind kind = RowKind::Elements) const {
-    return rows * row_bytes(plan_.shape, kind);
+    return rows * (kind == RowKind::Elements ? element_row_bytes_ : row_bytes(plan_.shape, kind));
   }
 
   /// A buffer in an arena or in staging memory, aligned to 256 bytes and to whole element rows.
@@ -54,19 +55,21 @@ class Builder {
   void append(Operation operation, std::vector<ByteRange> reads, std::vector<ByteRange> writes);
   /// Adds `earlier` to `waits` unless the lane has waited for it already.
   void await(int lane, std::int32_t earlier, std::vector<std::int32_t>& waits);
-  int lane_of(std::int32_t operation) const;
+  int lane_of(std::int32_t operation) const { return lanes_[operation]; }
 
   Plan plan_;
+  std::vector<int> lanes_;  ///< By operation, numbered over all ranks.
   bool overlap_;
   /// For each rank, the last operation of each lane that is its own or writes to its memory.
   std::vector<std::map<int, std::int32_t>> involved_;
+  std::int64_t element_row_bytes_;  ///< Wanted for each of millions of runs.
   std::int64_t granule_bytes_;
   std::map<Address, std::int64_t> live_bytes_;
   std::map<Address, std::int64_t> sent_bytes_;  ///< By wire.
   std::int32_t batches_ = 0;
-  ByteMap<Users> users_;
+  std::vector<ByteMap<Users>> users_;  ///< By rank, which keeps each search short.
   /// For each lane of each rank, the latest operation of each other lane that it has waited for.
-  std::vector<std::map<int, std::int32_t>> awaited_;
+  std::vector<std::unordered_map<int, std::int32_t>> awaited_;
 };
 
 }  // namespace seqweave::plan

@@ -31,11 +31,12 @@ class Table {
         everything_(TokenRange{0, problem.text().end}) {}
 
   void add(int worker, const Task& task, Address flags) {
-    const std::vector<KeySource> sources = find_sources(worker, task, flags);
+    const Residency::Holdings& holdings = residency_.holdings(worker, task.plane);
+    const std::vector<KeySource> sources = find_sources(holdings, task, flags);
     const Pattern& pattern = problem_.pattern(task.plane);
     std::map<std::ptrdiff_t, KeyList> band_keys;
     for (const int owner : task.query_owners) {
-      const Piece* queries = residency_.find(worker, task.plane, Space::Query, owner);
+      const Piece* queries = holdings.find(Space::Query, owner);
       if (queries == nullptr) {
         continue;
       }
@@ -71,12 +72,11 @@ class Table {
   }
 
  private:
-  std::vector<KeySource> find_sources(int worker, const Task& task, Address flags) {
+  std::vector<KeySource> find_sources(const Residency::Holdings& holdings, const Task& task,
+                                      Address flags) {
     std::vector<KeySource> sources;
     for (const int owner : task.key_owners) {
-      KeySource source = {residency_.find(worker, task.plane, Space::Key, owner),
-                          residency_.find(worker, task.plane, Space::Value, owner),
-                          {}};
+      KeySource source = {holdings.find(Space::Key, owner), holdings.find(Space::Value, owner), {}};
       if (source.keys == nullptr) {
         continue;
       }

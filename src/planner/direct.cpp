@@ -72,15 +72,6 @@ std::vector<int> step_ends(int round, bool closes, bool head_start) {
   return ends;
 }
 
-void drop_empty_steps(Schedule& schedule) {
-  for (std::ptrdiff_t step = std::ssize(schedule.steps) - 1; step >= 0; --step) {
-    if (std::ranges::all_of(schedule.steps[step], &std::vector<Task>::empty)) {
-      schedule.steps.erase(schedule.steps.begin() + step);
-      schedule.stages.erase(schedule.stages.begin() + step);
-    }
-  }
-}
-
 }  // namespace
 
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,

@@ -51,8 +51,8 @@ void Inputs::fetch(int step) {
                draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
                piece->rows, RowKind::Elements, wave.packs[worker].runs);
       } else if (piece->relay) {
-        const Piece* held =
-            draft_.residency.find(*piece->relay, piece->plane, piece->tensor, piece->owner);
+        const Piece* held = draft_.residency.holdings(*piece->relay, piece->plane)
+                                .find(piece->tensor, piece->owner);
         gather(*held->layout, held->travelled, *piece->layout, piece->travelled, kind_of(*piece),
                held->first_step == step ? wave.forwards : wave.transfers, gated_plane(*piece));
       } else {

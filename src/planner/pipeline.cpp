@@ -9,7 +9,7 @@
 namespace seqweave::planner {
 namespace {
 
-constexpr int kMostRanks = 16;
+constexpr int kMostSmoothedRanks = 16;
 
 /// What a plane or a round asks for, as shares of the whole call. Transfers count as taking as long
 /// as arithmetic does: where either is much longer, the order makes little difference.
@@ -43,7 +43,7 @@ double duration(const std::vector<Burden>& rounds) {
   constexpr std::array kLateWork = {0.35, 0.55, 1.0};
   constexpr double kClosingWork = 0.5;
   constexpr double kLateOutputs = 0.2;
-  std::array<double, kMostRanks> clocks{};
+  std::array<double, kMostSmoothedRanks> clocks{};
   const std::span workers(clocks.data(), rounds.front().work.size());
   std::array<double, 2> ended{};  // The round before the latest, and the latest.
   double link = 0;
@@ -94,7 +94,7 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Assignmen
   const bool whole = std::ranges::all_of(assignment, [](const std::vector<int>& workers) {
     return std::ranges::count(workers, workers.front()) == std::ssize(workers);
   });
-  if (whole || rounds.size() < 2 || planes > kMostPlanes || problem.ranks() > kMostRanks) {
+  if (whole || rounds.size() < 2 || planes > kMostPlanes || problem.ranks() > kMostSmoothedRanks) {
     return;
   }
   const std::vector<Burden> burdens = plane_burdens(problem, nodes, assignment);

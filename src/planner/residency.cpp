@@ -9,26 +9,18 @@ std::int64_t key_of(int plane, Space tensor, int owner) {
   return (std::int64_t{plane} * plan::kSpaces + static_cast<int>(tensor)) * (kMaxRanks + 1) + owner;
 }
 
-void widen(Piece& piece, const std::shared_ptr<const TokenLayout>& layout) {
-  if (piece.layout != layout && piece.layout->tokens() != layout->tokens()) {
-    piece.layout =
-        std::make_shared<const TokenLayout>(piece.layout->tokens().united(layout->tokens()));
-  }
-}
-
 }  // namespace
 
 Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule)
     : ranks_(problem.ranks()),
-      pieces_(ranks_),
+      holdings_(ranks_),
       arriving_(schedule.steps.size(), std::vector<std::vector<Piece*>>(ranks_)),
       finishing_(arriving_),
       text_workers_(problem.shape().planes()) {
   static_assert(kText == -1);
   for (int owner = kText; owner < ranks_; ++owner) {
     const bool text = owner == kText;
-    shards_.push_back(std::make_shared<const TokenLayout>(text ? TokenSet(problem.text())
-                                                               : problem.shard(owner).tokens));
+    keep(text ? TokenSet(problem.text()) : problem.shard(owner).tokens);
     flags_index_.emplace_back();
     if (text ? problem.shape().text_padded : problem.shard(owner).padded) {
       flags_index_.back() = flags_;
@@ -62,17 +54,15 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
   }
 }
 
-const Piece* Residency::find(int worker, int plane, Space tensor, int owner) const {
-  const auto found = pieces_[worker].find(key_of(plane, tensor, owner));
-  return found == pieces_[worker].end() ? nullptr : &found->second;
-}
-
 void Residency::add_task(const Problem& problem, int step, int worker, const Task& task,
                          bool prune) {
   prune = prune && task.query_owners.front() != kText;
+  Holdings& holdings = holdings_[worker].try_emplace(task.plane, ranks_).first->second;
+  Piece wanted{.plane = task.plane, .first_step = step, .worker = worker};
   TokenSet demand;
   for (const int owner : task.query_owners) {
-    use(step, worker, {task.plane, Space::Query, owner, shards_[owner + 1]});
+    wanted.owner = owner;
+    use(holdings, wanted, shard(owner));
     if (prune) {
       const auto [entry, added] = demands_.try_emplace({problem.pattern_index(task.plane), owner});
       if (added) {
@@ -82,33 +72,40 @@ void Residency::add_task(const Problem& problem, int step, int worker, const Tas
     }
   }
   for (const int owner : task.key_owners) {
-    auto layout = shards_[owner + 1];
     // The worker's own keys cross no link, so they are taken whole.
+    const TokenLayout* layout = &shard(owner);
     if (prune && owner != kText && owner != worker) {
-      layout = std::make_shared<const TokenLayout>(demand.intersected(layout->tokens()));
+      TokenSet kept = demand.intersected(layout->tokens());
+      layout = kept == layout->tokens() ? layout : &keep(std::move(kept));
     }
+    wanted.owner = owner;
     // An owner has no piece to pass on: its rows are in the caller's tensors.
-    const auto relay = owner == task.relay ? std::nullopt : task.relay;
+    wanted.relay = owner == task.relay ? std::nullopt : task.relay;
     for (const Space tensor : {Space::Key, Space::Value}) {
-      use(step, worker, {task.plane, tensor, owner, layout, 0, 0, relay});
+      wanted.tensor = tensor;
+      use(holdings, wanted, *layout);
     }
   }
 }
 
-void Residency::use(int step, int worker, Piece wanted) {
-  if (wanted.layout->rows() == 0) {
+void Residency::use(Holdings& holdings, const Piece& wanted, const TokenLayout& layout) {
+  if (layout.rows() == 0) {
     return;
   }
-  wanted.first_step = step;
-  wanted.worker = worker;
-  const auto [entry, added] =
-      pieces_[worker].try_emplace(key_of(wanted.plane, wanted.tensor, wanted.owner), wanted);
-  Piece& piece = entry->second;
-  if (added) {
-    arriving_[step][worker].push_back(&piece);
+  Piece*& piece = holdings.slot(wanted.tensor, wanted.owner);
+  if (piece == nullptr) {
+    piece = &pieces_.emplace_back(wanted);
+    piece->layout = &layout;
+    arriving_[wanted.first_step][wanted.worker].push_back(piece);
   }
-  piece.last_step = step;
-  widen(piece, wanted.layout);
+  piece->last_step = wanted.first_step;
+  widen(*piece, layout);
+}
+
+void Residency::widen(Piece& piece, const TokenLayout& layout) {
+  if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
+    piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
+  }
 }
 
 /// Where several workers of a node want rows of one owner elsewhere, one of them receives all those
@@ -130,7 +127,7 @@ void Residency::choose_gateways(const Nodes& nodes, int step, int node) {
         std::ranges::max(pieces, {}, [](const Piece* piece) { return piece->layout->rows(); });
     for (Piece* piece : pieces) {
       if (piece != gateway) {
-        widen(*gateway, piece->layout);
+        widen(*gateway, *piece->layout);
         piece->relay = gateway->worker;
       }
     }

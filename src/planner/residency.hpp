@@ -1,7 +1,7 @@
 #pragma once
 
+#include <deque>
 #include <map>
-#include <memory>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -17,7 +17,7 @@ struct Piece {
   int plane = 0;
   plan::Space tensor = plan::Space::Query;  ///< Query, Key or Value, for the text too.
   int owner = 0;
-  std::shared_ptr<const TokenLayout> layout;
+  const TokenLayout* layout = nullptr;
   int first_step = 0;
   int last_step = 0;
   std::optional<int> relay;  ///< The worker from whose piece it is copied, if not from the owner.
@@ -46,11 +46,32 @@ inline bool is_in_place(const Problem& problem, const Piece& piece) {
 class Residency {
  public:
   Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule);
+  Residency(const Residency&) = delete;
+  Residency& operator=(const Residency&) = delete;
 
   int steps() const { return static_cast<int>(arriving_.size()); }
 
-  /// Null if the worker needs none of those rows.
-  const Piece* find(int worker, int plane, plan::Space tensor, int owner) const;
+  /// A worker's pieces of one plane. There may be millions in all, so finding one is an index.
+  class Holdings {
+   public:
+    explicit Holdings(int ranks) : pieces_(kTensors * (ranks + std::size_t{1})) {}
+
+    /// Null if the worker needs none of those rows.
+    const Piece* find(plan::Space tensor, int owner) const { return pieces_[index(tensor, owner)]; }
+    Piece*& slot(plan::Space tensor, int owner) { return pieces_[index(tensor, owner)]; }
+
+   private:
+    static constexpr int kTensors = 3;
+    static int index(plan::Space tensor, int owner) {
+      return (owner + 1) * kTensors + static_cast<int>(tensor) -
+             static_cast<int>(plan::Space::Query);
+    }
+
+    std::vector<Piece*> pieces_;
+  };
+
+  /// The worker must have a task in that plane.
+  const Holdings& holdings(int worker, int plane) const { return holdings_[worker].at(plane); }
 
   /// The pieces that a worker first uses in a step, and the queries that it last uses there. They
   /// are ordered by plane and tensor, and then as in their tasks, so that a plane's rows lie
@@ -63,7 +84,7 @@ class Residency {
   }
 
   /// All of an owner's tokens, as its tensors hold them.
-  const TokenLayout& shard(int owner) const { return *shards_[owner + 1]; }
+  const TokenLayout& shard(int owner) const { return layouts_[owner + 1]; }
 
   /// The workers that attend a plane's text queries.
   const std::vector<int>& text_workers(int plane) const { return text_workers_[plane]; }
@@ -75,12 +96,16 @@ class Residency {
 
  private:
   void add_task(const Problem& problem, int step, int worker, const Task& task, bool prune);
-  void use(int step, int worker, Piece wanted);
+  /// Notes that a step uses the `layout` of what `wanted` names.
+  void use(Holdings& holdings, const Piece& wanted, const TokenLayout& layout);
+  const TokenLayout& keep(TokenSet tokens) { return layouts_.emplace_back(std::move(tokens)); }
+  void widen(Piece& piece, const TokenLayout& layout);
   void choose_gateways(const Nodes& nodes, int step, int node);
 
   int ranks_;
-  std::vector<std::shared_ptr<const TokenLayout>> shards_;       ///< The text first.
-  std::vector<std::unordered_map<std::int64_t, Piece>> pieces_;  ///< By worker.
+  std::deque<TokenLayout> layouts_;  ///< The text, the shards, and then parts of them.
+  std::deque<Piece> pieces_;
+  std::vector<std::unordered_map<int, Holdings>> holdings_;  ///< By worker and plane.
   std::vector<std::vector<std::vector<Piece*>>> arriving_;
   std::vector<std::vector<std::vector<Piece*>>> finishing_;
   std::vector<std::vector<int>> text_workers_;

@@ -76,4 +76,13 @@ void Tiler::add_job(int plane, int worker, const Tiling& tiling,
   }
 }
 
+void drop_empty_steps(Schedule& schedule) {
+  for (std::ptrdiff_t step = std::ssize(schedule.steps) - 1; step >= 0; --step) {
+    if (std::ranges::all_of(schedule.steps[step], &std::vector<Task>::empty)) {
+      schedule.steps.erase(schedule.steps.begin() + step);
+      schedule.stages.erase(schedule.stages.begin() + step);
+    }
+  }
+}
+
 }  // namespace seqweave::planner

@@ -43,4 +43,7 @@ class Tiler {
   std::vector<std::vector<Ranks>> owners_;  ///< By worker and slice.
 };
 
+/// Every step must have its stage.
+void drop_empty_steps(Schedule& schedule);
+
 }  // namespace seqweave::planner

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <map>
 
 #include "base/arithmetic.hpp"
@@ -22,6 +23,15 @@ int most_planes(const Assignment& assignment) {
   return most;
 }
 
+/// Into how many parts to cut each node's rows, so that a stage's keys and values fit in one shard.
+/// Uncut, a stage has `planes` whole planes' worth.
+int count_parts(const Problem& problem, const Nodes& nodes, double planes) {
+  constexpr int kMostParts = 4;
+  const double shards = 2 * planes * problem.ranks() / problem.shape().planes();
+  const int most = std::clamp(problem.ranks() / nodes.count(), 1, kMostParts);
+  return std::min(static_cast<int>(std::ceil(shards)), most);
+}
+
 }  // namespace
 
 Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
@@ -30,19 +40,23 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
   constexpr int kMostSlices = 8;
   constexpr int kMostRounds = 6;
   const Nodes nodes(fabric);
-  const int slices = std::min(nodes.count(), kMostSlices);
-  if (!overlap || slices == 1) {
+  const int far_slices = std::min(nodes.count(), kMostSlices);
+  if (!overlap || far_slices == 1) {
     return schedule_direct(problem, fabric, assignment, overlap);
   }
+  const int planes_each = most_planes(assignment);
+  const auto dealt = deal_rounds(problem, assignment, std::min(planes_each, kMostRounds));
+  const int parts = count_parts(problem, nodes,
+                                static_cast<double>(planes_each) / std::ssize(dealt) / far_slices);
+  const int slices = far_slices * parts;
   const Tiler tiler(problem, assignment, slices, [&](int worker, int owner) {
     const int distance = (nodes.of(owner) + nodes.count() - nodes.of(worker)) % nodes.count();
-    return static_cast<int>(ceil_div(std::int64_t{distance} * (slices - 1), nodes.count() - 1));
+    const auto slice = ceil_div(std::int64_t{distance} * (far_slices - 1), nodes.count() - 1);
+    return static_cast<int>(slice) * parts + nodes.index(owner) % parts;
   });
-  const auto dealt =
-      deal_rounds(problem, assignment, std::min(most_planes(assignment), kMostRounds));
 
   // A stage has the keys of one slice. Only the first has to wait for queries, and only the last
-  // has outputs that nothing later would hide, so only those two go slice by slice.
+  // has outputs that nothing later would hide, so only those two go node by node.
   Schedule schedule{.whole_stages = true};
   int stage = 0;
   for (const Planes& planes : dealt) {
@@ -50,8 +64,9 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
     for (int keys = 0; keys < slices; ++keys, ++stage) {
       const bool closes = &planes == &dealt.back() && keys == slices - 1;
       if (stage == 0 || closes) {
-        for (int turn = 0; turn < slices; ++turn) {
-          tiling.push_back({{only(closes ? (turn + 1) % slices : turn), only(keys)}});
+        for (int turn = 0; turn < far_slices; ++turn) {
+          const int first = (closes ? (turn + 1) % far_slices : turn) * parts;
+          tiling.push_back({{{first, first + parts}, only(keys)}});
         }
       } else {
         tiling.push_back({{{0, slices}, only(keys)}});
@@ -60,6 +75,7 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
     }
     tiler.add(planes, tiling, schedule.steps);
   }
+  drop_empty_steps(schedule);
   return schedule;
 }
 

@@ -1,5 +1,6 @@
 #include "planner/writer.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "planner/attend_table.hpp"
@@ -12,9 +13,12 @@ namespace {
 /// Step n + 2 sets out right after step n is attended, and so travels during step n + 1.
 constexpr int kAhead = 2;
 
-/// `room_bytes` is how full an arena may be for inputs to set out sooner than they must.
+enum class Purpose : std::uint8_t { Sizing, Running };
+
+/// `room_bytes` is how full an arena may be for inputs to set out sooner than they must. A plan for
+/// sizing lacks its launches.
 plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Schedule& schedule,
-                       std::int64_t room_bytes) {
+                       std::int64_t room_bytes, Purpose purpose) {
   const int steps = static_cast<int>(schedule.steps.size());
   plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap);
   const Residency residency(problem, Nodes(fabric), schedule);
@@ -36,8 +40,10 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
       inputs.arrive(step);
       for (int worker = 0; worker < problem.ranks(); ++worker) {
         results.place(step, worker);
-        add_attend(builder, problem, residency, step, worker, schedule.steps[step][worker],
-                   inputs.flags(worker));
+        if (purpose == Purpose::Running) {
+          add_attend(builder, problem, residency, step, worker, schedule.steps[step][worker],
+                     inputs.flags(worker));
+        }
       }
       inputs.release(step);
       results.release_states(step);
@@ -55,30 +61,39 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
   return plan;
 }
 
-}  // namespace
-
-plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
-  // In shards of one tensor. Plain Ulysses needs four; states and results come on top of the room.
+/// The most room with which the workspace stays under the four shards of plain Ulysses, if less
+/// room gets it there. States and results come on top of the room.
+std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
   constexpr double kMostShards = 3.95;
-  constexpr double kRoomShards = 2.8;
+  constexpr std::array kRoomShards = {2.8, 2.4, 2.0};
+  // More ranks have too few heads each for that, and take long to plan.
+  constexpr int kMostSizedRanks = 16;
   const double shard_bytes =
       static_cast<double>(problem.tokens() * row_bytes(problem.shape(), plan::RowKind::Elements)) *
       problem.shape().planes() / problem.ranks();
-  const auto write = [&](double room_shards) {
-    return write_steps(problem, fabric, schedule, std::llround(room_shards * shard_bytes));
-  };
-  const auto excess = [&](const plan::Plan& plan) {
-    const auto largest = std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes);
-    return static_cast<double>(largest.arena_bytes) / shard_bytes - kMostShards;
-  };
-  plan::Plan plan = write(kRoomShards);
-  const bool uses_room = !schedule.whole_stages && schedule.stages.size() > kAhead;
-  if (const double over = excess(plan); uses_room && over > 0 && over < 1) {
-    if (plan::Plan smaller = write(kRoomShards - over); excess(smaller) <= 0) {
-      return smaller;
+  const bool has_choice = !schedule.whole_stages && schedule.stages.size() > kAhead &&
+                          problem.ranks() <= kMostSizedRanks;
+  for (const double shards :
+       has_choice ? std::span<const double>(kRoomShards) : std::span<const double>()) {
+    const std::int64_t room_bytes = std::llround(shards * shard_bytes);
+    const plan::Plan sized = write_steps(problem, fabric, schedule, room_bytes, Purpose::Sizing);
+    const auto largest = std::ranges::max(sized.footprints, {}, &plan::Footprint::arena_bytes);
+    const double excess = static_cast<double>(largest.arena_bytes) / shard_bytes - kMostShards;
+    if (excess <= 0) {
+      return room_bytes;
+    }
+    if (excess > shards - kRoomShards.back()) {
+      break;
     }
   }
-  return plan;
+  return std::llround(kRoomShards.front() * shard_bytes);
+}
+
+}  // namespace
+
+plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
+  return write_steps(problem, fabric, schedule, choose_room(problem, fabric, schedule),
+                     Purpose::Running);
 }
 
 }  // namespace seqweave::planner

@@ -147,7 +147,7 @@ TEST(Torus, StartsOnItsOwnNodeWithItsPullsIssuedAndMergesNothing) {
 
 TEST(Torus, NeedsOneExtraCopyOfEachTensorBesideItsState) {
   for (const int nodes : {2, 3, 4}) {
-    for (const std::int64_t heads : {24, 48}) {
+    for (const std::int64_t heads : {12, 16, 24, 48}) {
       const Problem problem = Case::even(nodes * 8, 128, heads, 128).problem();
       const plan::Plan plan =
           planner::make_plan(problem, cluster(nodes, 8, Route::Message), {Strategy::Torus}).plan;

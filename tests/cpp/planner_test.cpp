@@ -214,16 +214,42 @@ TEST(Planner, HunyuanLayersVerifyAndBalance) {
   }
 }
 
-TEST(Planner, SmoothingSpreadsEachWorkersPlanesOverTheRounds) {
-  const Problem problem = Case::even(2, 64, 4, 8).problem();
-  const planner::Assignment assignment = {{0, 0}, {0, 0}, {1, 1}, {1, 0}};
+TEST(Planner, APlacedAndStagedHunyuanLayerNeedsUnderFourShards) {
+  constexpr int kRanks = 8;
+  Case layer = hunyuan_layer(kRanks);
+  layer.placement = place(std::vector{layer.mask}, kRanks);
+  for (int rank = 0; rank < kRanks; ++rank) {
+    layer.holdings[rank].tokens = std::ssize(layer.placement->indices(rank));
+  }
+  const Fabric fabric = Fabric::uniform(kRanks, 16, Route::Staged);
+  for (const Strategy strategy : {Strategy::Ulysses, Strategy::Hybrid}) {
+    const plan::Plan plan = planner::make_plan(layer.problem(), fabric, {strategy}).plan;
+    EXPECT_LT(std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes,
+              4 * tensor_bytes(layer) / kRanks)
+        << to_string(strategy);
+  }
+}
+
+TEST(Planner, CodedPlansVerifyOnAnyRoutes) {
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Case drawn = Case::random(seed, seed % 2 == 0 ? 40 : 900);
+    drawn.shape.coded_wire = true;
+    for (const Strategy strategy : kStrategies) {
+      EXPECT_NO_THROW(proved_plan(drawn.problem(), any_fabric(drawn.ranks(), seed), strategy));
+    }
+  }
+}
+
+TEST(Planner, SmoothingStartsOnPlanesThatNeedNoTransfer) {
+  Case local = Case::even(2, 64, 4, 8);
+  local.mask = BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 64, 64);
+  const planner::Assignment assignment = {{0, 0}, {1, 1}, {0, 1}, {0, 1}};
   std::vector<planner::Planes> rounds = {{0, 1}, {2, 3}};
-  smooth_pipeline(problem, planner::Nodes(Fabric::uniform(2, 1, Route::Direct)), assignment,
+  smooth_pipeline(local.problem(), planner::Nodes(Fabric::uniform(2, 1, Route::Direct)), assignment,
                   rounds);
   EXPECT_EQ(rounds[0].size() + rounds[1].size(), 4);
-  for (const planner::Planes& planes : rounds) {
-    EXPECT_EQ(std::ranges::count(planes, 0) + std::ranges::count(planes, 1), 1);
-  }
+  EXPECT_GE(rounds[0].back(), 2);
 }
 
 TEST(Planner, ReusesMemoryAcrossRounds) {

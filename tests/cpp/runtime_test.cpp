@@ -86,6 +86,20 @@ TEST(Executor, IsRightHoweverLateItsQueuesAndNetworksAre) {
   }
 }
 
+TEST(Executor, UploadsLongRunsFromTheCallersTensors) {
+  Case given = Case::even(2, 2100, 2, 128);
+  given.shape.type = ElementType::Float32;
+  given.holdings[1].padded = true;
+  given.draw_mask(1, 0.005, 16, 16);
+  const Fabric fabric = Fabric::uniform(2, 1, Route::Staged);
+  const plan::Plan plan = proved_plan(given.problem(), fabric, planner::Strategy::Ulysses);
+  EXPECT_TRUE(std::ranges::any_of(plan.operations, [](const plan::Operation& operation) {
+    return operation.lane == plan::Lane::Send &&
+           reads_tensors(std::get<plan::Copy>(operation.action));
+  }));
+  run_with_jitter(given, fabric, 0);
+}
+
 /// Copies through a function of the test's.
 class FaultyQueue final : public device::Queue {
  public:
@@ -129,8 +143,10 @@ Fabric checked_fabric(const std::function<void(const device::ByteCopy&)>& faulty
 void deliver_zeros(const device::ByteCopy& copy) { std::memset(copy.to, 0, copy.bytes); }
 
 void crawl(const device::ByteCopy& copy) {
-  std::this_thread::sleep_for(60ms);
+  const auto start = std::chrono::steady_clock::now();
   std::memcpy(copy.to, copy.from, copy.bytes);
+  // Under a sanitizer, the plain copies that this one must lose to are slow as well.
+  std::this_thread::sleep_for(60ms + 4 * (std::chrono::steady_clock::now() - start));
 }
 
 TEST(PeerCheck, StagesThePairsWhoseCopiesAreWrongOrSlowAndSaysSo) {

@@ -51,6 +51,16 @@ TEST_F(BrokenPlan, AMissingTile) {
   EXPECT_PRED_FORMAT2(IsSubstring, "keys missing", verdict());
 }
 
+TEST_F(BrokenPlan, RowsDecodedAroundAnotherCentre) {
+  Case coded = make_case();
+  coded.shape.coded_wire = true;
+  problem_ = coded.problem();
+  plan_ = proved_plan(problem_, plan_.fabric, planner::Strategy::Demand);
+  auto& runs = std::get<plan::Code>(find<plan::Code>(Lane::Compute, true).action).runs;
+  runs.front().centre = runs.back().centre;
+  EXPECT_PRED_FORMAT2(IsSubstring, "expected centres", verdict());
+}
+
 TEST_F(BrokenPlan, ATileTwice) {
   attend().keys.push_back(attend().keys.back());
   ++attend().queries.back().keys_end;

@@ -1,6 +1,7 @@
 #include "device/cuda/queue.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <utility>
 
@@ -42,18 +43,23 @@ class CudaQueue final : public Queue {
   }
 
   void gather(std::span<const StridedCopy> copies) override {
-    const auto is_pitch = [](const StridedCopy& copy) {
-      return copy.stride_bytes >= copy.row_bytes &&
+    // Only these are known to run on a copy engine as two-dimensional copies.
+    const auto is_pitched = [](const StridedCopy& copy) {
+      return copy.stride_bytes > copy.row_bytes &&
              copy.stride_bytes <= std::numeric_limits<std::int32_t>::max();
     };
-    if (!std::ranges::all_of(copies, is_pitch)) {
-      Queue::gather(copies);
-    } else if (!gather_as_batch(copies)) {
-      for (const StridedCopy& copy : copies) {
-        check(cudaMemcpy2DAsync(copy.to, copy.row_bytes, copy.from, copy.stride_bytes,
-                                copy.row_bytes, copy.rows, cudaMemcpyDefault, stream_.get()),
-              "enqueuing a strided copy");
-      }
+    std::vector<StridedCopy> pitched;
+    std::vector<StridedCopy> others;
+    std::ranges::partition_copy(copies, std::back_inserter(pitched), std::back_inserter(others),
+                                is_pitched);
+    Queue::gather(others);
+    if (pitched.empty() || gather_as_batch(pitched)) {
+      return;
+    }
+    for (const StridedCopy& copy : pitched) {
+      check(cudaMemcpy2DAsync(copy.to, copy.row_bytes, copy.from, copy.stride_bytes, copy.row_bytes,
+                              copy.rows, cudaMemcpyDefault, stream_.get()),
+            "enqueuing a strided copy");
     }
   }
 

@@ -6,15 +6,15 @@ one rank on each GPU, against Ulysses and ring attention over NCCL.
 
 import argparse
 import os
-import tempfile
 from pathlib import Path
 
 import common
 import layers
 import over_nccl
+import timeline
 import torch
 from common import Timing, print_head, print_row
-from scale_model import Link, Peer, Ranks, cudnn
+from scale_model import Link, Peer, calibrated_ranks, cudnn
 
 import seqweave
 
@@ -34,12 +34,7 @@ class Bench:
     def __init__(self, windows: Path | None, counts: list[int], repeats: int) -> None:
         self.windows, self.repeats = windows, repeats
         self.layer = layers.hunyuan(windows)
-        with tempfile.TemporaryDirectory() as folder:
-            # As after `seqweave doctor`, `auto` knows this machine's rates.
-            os.environ["SEQWEAVE_CALIBRATION"] = f"{folder}/calibration.json"
-            seqweave.calibrate("cuda:0")
-            self.ranks = {count: Ranks(count) for count in counts}
-            os.environ["SEQWEAVE_CALIBRATION"] = ""
+        self.ranks = calibrated_ranks(counts)
         self.placed = {count: layers.hunyuan_placement(windows, count) for count in counts}
 
     def headline(self) -> None:
@@ -69,6 +64,12 @@ class Bench:
                 f"{ranks.workspace_shards():.1f}",
             )  # fmt: skip
 
+    def timeline(self) -> None:
+        count = max(self.ranks)
+        self.ranks[count].load(self.layer, self.placed[count])
+        self.ranks[count].time(1)
+        timeline.print_busy_shares(self.ranks[count].call, count)
+
     def ablation(self) -> None:
         print_head("Plan", *(f"{count} ranks: GB, ms" for count in self.ranks))
         for label, placed, options in ABLATION:
@@ -88,11 +89,12 @@ class Bench:
         print_head("Ranks", "Strategy", "Mask given, ms", "Mask predicted, ms", "Added")
         for count, ranks in self.ranks.items():
             ranks.load(layer, layer.contiguous(count))
-            for strategy in ("demand", "ulysses"):
+            for strategy in ("ulysses", "demand"):
                 static = ranks.time(self.repeats, strategy=strategy, mask=given)
                 predicted = ranks.time(self.repeats, strategy=strategy)
                 added = predicted.median / static.median - 1
                 print_row(count, f"`{strategy}`", static, predicted, f"{added:.1%}")
+            ranks.release_memory()
 
     def wire(self) -> None:
         print_head("Density", "Ranks", "Lossless: GB, ms", '`wire="fp8"`: GB, ms', "Speed", "Error")
@@ -130,7 +132,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["headline", "ablation", "dynamic", "wire", "models"]
+    parts = ["headline", "timeline", "ablation", "dynamic", "wire", "models"]
     parser = argparse.ArgumentParser(description=__doc__)
     common.add_windows_option(parser)
     parser.add_argument("--repeats", type=int, default=5)

@@ -238,18 +238,23 @@ std::int64_t entries(const plan::Plan& plan) {
 void measure_ranks() {
   fmt::print("A dense layer on nodes of 8 ranks\n");
   for (const Strategy strategy : kStrategies) {
-    std::vector<double> costs;
-    for (const int ranks : {32, 128}) {
+    // The plans of these two have fifteen million entries on 512 ranks.
+    const bool is_large = strategy == Strategy::Ring || strategy == Strategy::Demand;
+    for (const int ranks : {32, 128, is_large ? 256 : 512}) {
       const Problem problem = problem_of(kJointShape, {}, Placement::contiguous(kTokens, ranks));
       plan::Plan plan;
-      const double seconds = least_seconds(2, [&] { plan = plan_of(problem, strategy); });
-      costs.push_back(seconds / static_cast<double>(entries(plan)));
+      const double seconds =
+          least_seconds(ranks > 128 ? 1 : 2, [&] { plan = plan_of(problem, strategy); });
+      const std::string label =
+          fmt::format("  plan {} ranks with {}, s", ranks, to_string(strategy));
       if (ranks == 32) {
         verify::verify(problem, plan);
-        show(fmt::format("  plan 32 ranks with {}, s", to_string(strategy)), seconds, 0, 1);
+        show(label, seconds, 0, 1);
+      } else {
+        show(label, seconds);
       }
+      show("    for an entry of the plan, us", 1e6 * seconds / static_cast<double>(entries(plan)));
     }
-    show("    time for an entry of the plan, 128 ranks over 32", costs[1] / costs[0]);
   }
 }
 
@@ -285,8 +290,8 @@ void measure_tokens() {
     }
     show(fmt::format("  time with {}", to_string(strategy)), seconds[1] / seconds[0], 0,
          ratio(runs[1], runs[0]));
-    show(fmt::format("  memory with {}", to_string(strategy)), ratio(bytes[1], bytes[0]), 0,
-         ratio(runs[1], runs[0]));
+    show(fmt::format("  memory with {}", to_string(strategy)),
+         std::round(10 * ratio(bytes[1], bytes[0])) / 10, 0, ratio(runs[1], runs[0]));
   }
 }
 

@@ -21,7 +21,7 @@ BLOCK = SQUARE * SQUARE
 
 
 def activations(model: torch.nn.Module, photo: Image.Image) -> list[tuple[torch.Tensor, ...]]:
-    """Each layer's Q and K, [1, patches, heads, head_dim], with 8 x 8 patches side by side."""
+    """Each layer's Q, K and V, [1, patches, heads, head_dim], with 8 x 8 patches side by side."""
     rows, columns = (side // (PATCH * SQUARE) for side in (photo.height, photo.width))
     photo = photo.convert("RGB").crop((0, 0, columns * PATCH * SQUARE, rows * PATCH * SQUARE))
     pixels = torch.from_numpy(np.array(photo)) / 255
@@ -38,13 +38,13 @@ def activations(model: torch.nn.Module, photo: Image.Image) -> list[tuple[torch.
     hooks = [
         module.register_forward_hook(record)
         for name, module in model.named_modules()
-        if name.endswith((".query", ".key", ".q_proj", ".k_proj"))
+        if name.endswith((".query", ".key", ".value", ".q_proj", ".k_proj", ".v_proj"))
     ]
     with torch.no_grad():
         model(pixels.permute(2, 0, 1)[None])
     for hook in hooks:
         hook.remove()
-    return list(zip(found[::2], found[1::2], strict=True))
+    return list(zip(found[::3], found[1::3], found[2::3], strict=True))
 
 
 def block_mass(q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
@@ -67,7 +67,7 @@ def measure(
     so many blocks of each row could keep."""
     results = []
     with seqweave.Group.local(["cpu"])[0] as group:
-        for q, k in layers:
+        for q, k, _ in layers:
             mass = block_mass(q, k)
             best_first = mass.sort(-1, descending=True).values
             for predictor in predictors:

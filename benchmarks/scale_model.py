@@ -5,6 +5,7 @@ and down again.
 """
 
 import os
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -145,3 +146,13 @@ class Ranks:
 
     def release_memory(self) -> None:
         list(self.pool.map(seqweave.Group.release_memory, self.groups))
+
+
+def calibrated_ranks(counts: list[int]) -> dict[int, Ranks]:
+    """As after `seqweave doctor`, their `auto` knows this machine's rates."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SEQWEAVE_CALIBRATION"] = f"{folder}/calibration.json"
+        seqweave.calibrate("cuda:0")
+        ranks = {count: Ranks(count) for count in counts}
+    os.environ["SEQWEAVE_CALIBRATION"] = ""
+    return ranks

@@ -68,7 +68,7 @@ def error(out: torch.Tensor, exact: torch.Tensor) -> float:
     return ((out.float() - exact.float()).abs().max() / exact.float().square().mean().sqrt()).item()
 
 
-class Ranks:
+class ModelRanks:
     """The parallelised model on the scale model: a thread and a stream for each rank."""
 
     def __init__(self, model: Any, count: int, mask: seqweave.BlockMask | None = None) -> None:
@@ -150,7 +150,7 @@ def check_accuracy(model: Any) -> None:
     inputs, exact, unpatched = yardstick(model)
 
     def error_on(count: int, mask: seqweave.BlockMask | None = None) -> float:
-        ranks = Ranks(model, count, mask)
+        ranks = ModelRanks(model, count, mask)
         out = ranks.step(inputs)
         ranks.close()
         return error(out, exact)
@@ -194,7 +194,7 @@ def compare_dense(model: Any, repeats: int) -> None:
         "diffusers, cuDNN": functools.partial(unpatched, SDPBackend.CUDNN_ATTENTION),
         "diffusers, flash": functools.partial(unpatched, SDPBackend.FLASH_ATTENTION),
     }
-    ranks = Ranks(model, 1)
+    ranks = ModelRanks(model, 1)
     compare("Dense, single GPU", model, peers, lambda: ranks.step(inputs), repeats)
     ranks.close()
 
@@ -210,7 +210,7 @@ def compare_sparse(model: Any, kind: str, count: int, repeats: int) -> None:
         "Ulysses and FlexAttention": peer.in_diffusers(model, inputs),
         "The same in seqweave's processors": peer.in_seqweave(model, inputs, mask),
     }
-    ranks = Ranks(model, count, mask)
+    ranks = ModelRanks(model, count, mask)
     title = f"`{kind}`, density {mask.density:.3f}, scale model of {count}"
     compare(title, model, peers, lambda: ranks.step(inputs), repeats)
     stats = [group.stats() for group in ranks.groups]

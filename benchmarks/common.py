@@ -7,6 +7,7 @@ import argparse
 import functools
 import json
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -130,9 +131,14 @@ class Timing:
 
 
 def time_in_turn(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
-    """For jobs long enough to settle the clock themselves. They take turns, so drift hits all."""
-    rounds = [[milliseconds(job) for job in jobs.values()] for _ in range(repeats + 1)]
-    return {name: [times[index] for times in rounds[1:]] for index, name in enumerate(jobs)}
+    """For jobs long enough to settle the clock themselves. They take turns, so drift hits all, and
+    in a new order each time, since a card's power limit comes and goes in a rhythm."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    shuffler = random.Random(0)
+    for _ in range(repeats + 1):
+        for name in shuffler.sample(list(jobs), len(jobs)):
+            times[name].append(milliseconds(jobs[name]))
+    return {name: samples[1:] for name, samples in times.items()}
 
 
 def spread(samples: list[float]) -> str:

@@ -6,6 +6,7 @@ one rank on each GPU, against Ulysses and ring attention over NCCL.
 
 import argparse
 import os
+import warnings
 from pathlib import Path
 
 import common
@@ -146,6 +147,7 @@ def main() -> None:
         over_nccl.compare(arguments.windows, arguments.repeats)
         return
 
+    warnings.filterwarnings("ignore", "fewer ranks")
     bench = Bench(arguments.windows, arguments.ranks, arguments.repeats)
     print(f"Scale model on {common.describe_machine()}")
     layer = bench.layer

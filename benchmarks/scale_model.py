@@ -6,8 +6,9 @@ and down again.
 
 import os
 import tempfile
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import common
@@ -100,12 +101,39 @@ class Peer:
         return common.Timing(lambda: self.tuned(link), repeats)
 
 
+class Threads:
+    """A thread for each group. A pool's futures would add a millisecond to eight ranks' call."""
+
+    def __init__(self, groups: list[seqweave.Group]) -> None:
+        self.jobs = [SimpleQueue() for _ in groups]
+        self.results = [SimpleQueue() for _ in groups]
+        for group in groups:
+            threading.Thread(target=self._serve, args=(group,), daemon=True).start()
+
+    def _serve(self, group: seqweave.Group) -> None:
+        jobs, results = self.jobs[group.rank], self.results[group.rank]
+        while True:
+            try:
+                results.put(jobs.get()(group))
+            except Exception as error:
+                results.put(error)
+
+    def run(self, job: Callable[[seqweave.Group], Any]) -> list[Any]:
+        for jobs in self.jobs:
+            jobs.put(job)
+        results = [one.get() for one in self.results]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+
 class Ranks:
     """seqweave's public call on each rank's thread, from its tensors to its output."""
 
     def __init__(self, count: int) -> None:
         self.groups = seqweave.Group.local(["cuda:0"] * count, transport="staged")
-        self.pool = ThreadPoolExecutor(count)
+        self.threads = Threads(self.groups)
 
     def load(self, layer: Layer, placement: seqweave.Placement) -> None:
         self.layer, self.placement = layer, placement
@@ -121,7 +149,7 @@ class Ranks:
                 return group.joint_attention(*self.shards[group.rank], *self.text, **options)
             return (group.attention(*self.shards[group.rank], **options),)
 
-        return list(self.pool.map(call_one, self.groups))
+        return self.threads.run(call_one)
 
     def answer(self, **options: Any) -> torch.Tensor:
         out = torch.empty_like(self.layer.tensors[0])
@@ -145,7 +173,7 @@ class Ranks:
         return largest / (self.layer.tensors[0].nbytes / len(self.groups))
 
     def release_memory(self) -> None:
-        list(self.pool.map(seqweave.Group.release_memory, self.groups))
+        self.threads.run(seqweave.Group.release_memory)
 
 
 def calibrated_ranks(counts: list[int]) -> dict[int, Ranks]:

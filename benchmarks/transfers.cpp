@@ -33,9 +33,16 @@ constexpr int kRanks = 4;
 constexpr std::int64_t kTokens = 115'200;
 constexpr Shape kShape = {.heads = 24, .head_dim = 128};
 constexpr std::int64_t kRowBytes = 256;
+constexpr std::array kInputs = {plan::Space::Query, plan::Space::Key, plan::Space::Value};
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+void number_rows(std::byte* first, std::int64_t stride_bytes, std::span<const int> numbers) {
+  check(cudaMemcpy2D(first, stride_bytes, numbers.data(), sizeof(int), sizeof(int), numbers.size(),
+                     cudaMemcpyDefault),
+        "numbering rows");
 }
 
 /// A plan's transfers with their signals, run by the executors of its ranks. Its kernels are left
@@ -61,6 +68,12 @@ class Traffic {
       member.executor.emplace(context, *member.membership, runtime::Kernels::load("auto", context),
                               false);
       member.queue = context.make_queue();
+      for (const plan::Space space : kInputs) {
+        const std::int64_t tokens = holdings[rank].tokens;
+        member.inputs.push_back(context.allocate(tokens * kShape.heads * kRowBytes));
+        member.call[space] = Tensor::packed(member.inputs.back().get(), kShape.type, kGpu,
+                                            {1, tokens, kShape.heads, kShape.head_dim});
+      }
       member.program = member.executor->compile(problem, plan_, *member.queue);
       for (runtime::Instruction& instruction : member.program.instructions) {
         if (instruction.lane == plan::Lane::Compute) {
@@ -80,7 +93,7 @@ class Traffic {
     run_on_threads(kRanks, [&](int rank) {
       const device::Guard active = context_.activate();
       Member& member = members_[rank];
-      member.executor->run(member.program, {}, *member.queue);
+      member.executor->run(member.program, member.call, *member.queue);
       member.membership->board.await_reached(
           {rank, static_cast<int>(plan::Lane::Receive),
            calls_ * runtime::kSignalsPerCall + member.last_receive},
@@ -88,7 +101,7 @@ class Traffic {
     });
   }
 
-  /// Numbers the arenas' rows, runs, and compares with the plan's copies done one by one.
+  /// Numbers all rows, runs, and compares with the plan's copies done one by one.
   void check_rows() {
     run();
     check(cudaDeviceSynchronize(), "running the transfers");
@@ -100,9 +113,18 @@ class Traffic {
       std::ranges::generate(arena, [&] { return ++next; });
       model[{rank, plan::Space::Staging, 0}].resize(plan_.footprints[rank].staging_bytes /
                                                     kRowBytes);
-      check(cudaMemcpy2D(arena_of(rank), kRowBytes, arena.data(), sizeof(int), sizeof(int),
-                         arena.size(), cudaMemcpyDefault),
-            "numbering rows");
+      number_rows(arena_of(rank), kRowBytes, arena);
+      for (const plan::Space space : kInputs) {
+        const Tensor& tensor = members_[rank].call[space];
+        auto& rows = model[{rank, space, 0}];
+        rows.resize(tensor.tokens() * tensor.heads());
+        std::ranges::generate(rows, [&] { return ++next; });
+        for (std::int64_t head = 0; head < tensor.heads(); ++head) {
+          number_rows(static_cast<std::byte*>(tensor.data) + head * kRowBytes,
+                      tensor.heads() * kRowBytes,
+                      std::span(rows).subspan(head * tensor.tokens(), tensor.tokens()));
+        }
+      }
     }
     check(cudaDeviceSynchronize(), "numbering rows");
     run();
@@ -133,6 +155,8 @@ class Traffic {
   struct Member {
     std::optional<runtime::Membership> membership;
     std::unique_ptr<device::Queue> queue;
+    std::vector<device::Memory> inputs;
+    runtime::Call call;
     runtime::Program program;
     std::optional<runtime::Executor> executor;
     std::uint64_t last_receive = 0;

@@ -54,6 +54,11 @@ class Operands:
         return self.out if self.lse is None else (self.out, self.lse)
 
 
+def _current_stream(device: torch.device) -> int:
+    # torch.cuda.current_stream makes an object first. Compiled graphs use this call too.
+    return torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else 0
+
+
 def options(
     device: torch.device,
     mask: object,
@@ -68,7 +73,7 @@ def options(
     core = _core.Options(
         None if isinstance(mask, Predictor | Rows) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
-        torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0,
+        _current_stream(device),
         None if placement is None else _arguments.instance("placement", placement, Placement)._core,
         _arguments.instance("strategy", strategy, str),
         _arguments.instance("overlap", overlap, bool),

@@ -30,6 +30,12 @@ std::int64_t busiest(const Work& work, const Assignment& assignment) {
   return std::ranges::max(loads);
 }
 
+bool has_whole_planes(const Assignment& assignment) {
+  return std::ranges::all_of(assignment, [](const std::vector<int>& workers) {
+    return std::ranges::count(workers, workers.front()) == std::ssize(workers);
+  });
+}
+
 std::vector<PlaneWork> heaviest_first(const Work& work, const Ranks& owners) {
   std::vector<PlaneWork> planes;
   for (int plane = 0; plane < std::ssize(work); ++plane) {

@@ -23,6 +23,9 @@ Work work_by_owner(const Problem& problem);
 /// The most pairs that one worker gets.
 std::int64_t busiest(const Work& work, const Assignment& assignment);
 
+/// Whether each plane has one worker.
+bool has_whole_planes(const Assignment& assignment);
+
 struct PlaneWork {
   int plane;
   std::int64_t work;  ///< At least 1, so that planes with an empty mask are spread too.

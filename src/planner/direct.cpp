@@ -76,11 +76,12 @@ std::vector<int> step_ends(int round, bool closes, bool head_start) {
 
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
                          bool overlap) {
-  constexpr std::int64_t kMostRounds = 5;
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
+  // Six divides the usual counts of heads. Unlike planes are easier to even out over fewer rounds.
+  const int most_rounds = has_whole_planes(assignment) ? 6 : 5;
   auto rounds =
-      deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, kMostRounds) : 1);
+      deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, most_rounds) : 1);
   const bool cut =
       overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
   const Nodes nodes(fabric);

@@ -91,10 +91,8 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Assignmen
   constexpr double kLeastGain = 1e-4;
   const int planes = problem.shape().planes();
   // Whole planes all move the same rows, and dealing has already matched their work.
-  const bool whole = std::ranges::all_of(assignment, [](const std::vector<int>& workers) {
-    return std::ranges::count(workers, workers.front()) == std::ssize(workers);
-  });
-  if (whole || rounds.size() < 2 || planes > kMostPlanes || problem.ranks() > kMostSmoothedRanks) {
+  if (has_whole_planes(assignment) || rounds.size() < 2 || planes > kMostPlanes ||
+      problem.ranks() > kMostSmoothedRanks) {
     return;
   }
   const std::vector<Burden> burdens = plane_burdens(problem, nodes, assignment);

@@ -76,8 +76,9 @@ def show_one_gpu(rank):
 def bytes_in_dev_shm():
     lines = Path("/proc/self/maps").read_text().splitlines()
     # multiprocessing keeps its semaphores there.
-    spans = [line.split()[0] for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
-    return sum(int(end, 16) - int(start, 16) for start, end in (one.split("-") for one in spans))
+    mapped = [line.split() for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
+    spans = {inode: span.split("-") for span, _, _, _, inode, *_ in mapped}
+    return sum(int(end, 16) - int(start, 16) for start, end in spans.values())
 
 
 def attend_in_a_container(device, transport):
@@ -108,9 +109,10 @@ def test_in_a_container_with_hard_settings(device, transport):
         environment=HARD_SETTINGS,
         prepare=None if device == "cpu" else show_one_gpu,
     )
-    workspace, in_dev_shm = map(sum, zip(*results, strict=True))
-    assert in_dev_shm < 64e6 < workspace
-    assert in_dev_shm == 0 or transport in ("nccl", "nvshmem")
+    workspaces, in_dev_shm = zip(*results, strict=True)
+    assert sum(workspaces) > 64e6
+    # These two have files of their own there, and each of their ranks is a node.
+    assert max(in_dev_shm) < 64e6 if transport in ("nccl", "nvshmem") else not any(in_dev_shm)
 
 
 def test_the_readme_shows_the_example_and_it_runs():

@@ -83,6 +83,11 @@ def assemble(layer: layers.Layer, own: torch.Tensor, positions: torch.Tensor) ->
 
 def compare(windows: Path | None, repeats: int) -> None:
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+        # NCCL lets ranks share a GPU only if they pose as different machines.
+        os.environ.setdefault("NCCL_HOSTID", f"host{os.environ['RANK']}")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_IB_DISABLE", "1")
     dist.init_process_group("nccl")
     rank, size = dist.get_rank(), dist.get_world_size()
     if size not in (2, 3, 4, 6, 8, 12):

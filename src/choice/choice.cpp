@@ -47,7 +47,11 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
       prospect.schedule = planner::make_schedule(problem, fabric, settings);
       prospect.least_seconds = least_seconds(problem, fabric, topology, *prospect.schedule);
     }
-    prospects.push_back(std::move(prospect));
+    // Hybrid often comes down to one of the others.
+    if (!prospect.schedule ||
+        std::ranges::find(prospects, prospect.schedule, &Prospect::schedule) == prospects.end()) {
+      prospects.push_back(std::move(prospect));
+    }
   }
   std::ranges::stable_sort(prospects, {}, &Prospect::least_seconds);
   return prospects;

@@ -21,6 +21,8 @@ struct Task {
   /// The rank that had the keys in the step before and passes them on. Otherwise they come
   /// from their owners, and enter each node once.
   std::optional<int> relay;
+
+  bool operator==(const Task&) const = default;
 };
 
 /// `step[worker]` becomes one kernel launch.
@@ -38,6 +40,8 @@ struct Schedule {
   /// Whether keys travel only where a dynamic mask names them. Workers must keep their own queries.
   bool gate_keys = false;
   bool overlap = true;
+
+  bool operator==(const Schedule&) const = default;
 };
 
 /// Pipelines an assignment over groups of planes, fetching everything from its owner. Without

@@ -7,8 +7,8 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
 BARS = {
-    "Stock peer": ("Ulysses with FlexAttention", "#b8bec7"),
-    "Tuned peer": ("The same, pipelined by head", "#717b8a"),
+    "Stock peer": ("Ulysses with FlexAttention", "#8b95a3"),
+    "Tuned peer": ("The same, pipelined by head", "#5b6572"),
     "`auto`": ("seqweave", "#1f6feb"),
 }
 
@@ -26,7 +26,8 @@ def main() -> None:
     figure, axes = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
     for index, (row, (label, colour)) in enumerate(BARS.items()):
         places = [column + 0.27 * (index - 1) for column in range(3)]
-        axes.bar_label(axes.bar(places, cells(row), 0.25, label=label, color=colour), fmt="%.0f")
+        bars = axes.bar(places, cells(row), 0.25, label=label, color=colour)
+        axes.bar_label(bars, fmt="%.0f", label_type="center", color="white", fontweight="bold")
     edges = ([column + side for column in range(3)] for side in (-0.43, 0.43))
     axes.hlines(cells("The floor"), *edges, "black", "dashed", label="The floor", linewidth=1)
     axes.set_xticks(range(3), ["2 ranks", "4 ranks", "8 ranks"])

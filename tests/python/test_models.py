@@ -58,6 +58,16 @@ def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
             assert_same(run(call), expected)
 
 
+def test_the_8_bit_wire_rounds_attention_a_little():
+    model, make_inputs = VARIANTS[next(iter(FAMILIES))]()
+    call = calling(make_inputs(*GRID))
+    with parallel(model, 2, wire="fp8") as run:
+        first, second = run(call)
+    assert torch.equal(first, second)
+    # A lossless call is within 1e-4, and three bits round a number by at most a sixteenth.
+    assert 1e-4 < error(first, call(model)) < 1 / 16
+
+
 @needs_gpu
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("sparse", [False, True])

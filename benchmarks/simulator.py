@@ -37,16 +37,13 @@ def simulate(ranks: Ranks, strategy: str) -> seqweave.Plan:
 def compare(ranks: Ranks, passes: int) -> tuple[float, float]:
     """Prints a row for each strategy. Returns the worst error, and what `auto` loses."""
     plans = {strategy: simulate(ranks, strategy) for strategy in STRATEGIES}
-    samples = {}
     for strategy, plan in plans.items():
-        samples[strategy] = ranks.time(3, strategy=strategy).samples
+        ranks.layer.check(strategy, ranks.answer(strategy=strategy))
         if ranks.groups[0].stats().strategy != plan.strategy:
             raise SystemExit(f"the group and the plan differ on {strategy}")
-    # The link drifts, so the fastest few take turns for more samples.
-    limit = (1 + MOST_ERROR) * min(map(statistics.median, samples.values()))
-    close = [s for s in STRATEGIES if s == "auto" or statistics.median(samples[s]) <= limit]
-    jobs = {s: lambda s=s: ranks.call(strategy=s) for s in close}
-    samples |= common.time_in_turn(jobs, passes)
+    # The link and the clock drift, so all take turns.
+    jobs = {s: lambda s=s: ranks.call(strategy=s) for s in STRATEGIES}
+    samples = common.time_in_turn(jobs, passes)
     medians = {strategy: statistics.median(times) for strategy, times in samples.items()}
     errors = []
     for strategy, plan in plans.items():
@@ -65,8 +62,10 @@ def main() -> None:
     common.add_windows_option(parser)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--placed", action="store_true", help="instead of contiguous shards")
-    parser.add_argument("--passes", type=int, default=9, help="over the fastest few")
+    parser.add_argument("--passes", type=int, default=15, help="timed calls of each strategy")
     arguments = parser.parse_args()
+    if arguments.passes < 1:
+        parser.error(f"--passes is {arguments.passes}; expected at least 1")
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU, and there is none")
     warnings.filterwarnings("ignore", "fewer ranks")

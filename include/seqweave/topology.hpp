@@ -58,7 +58,7 @@ class Topology {
   std::shared_ptr<const TopologyData> data_;
 };
 
-/// Times plain copies and the attention kernel on an otherwise idle device, for about two seconds.
+/// Times plain copies and the attention kernel on an otherwise idle device, for a few seconds.
 /// Saves the rates for `Topology::detect` and for later groups, and returns the file's path.
 std::string calibrate(Device device);
 

@@ -97,7 +97,7 @@ def core_topology(topology: object) -> _core.Topology | None:
 
 
 def calibrate(device: torch.device | str | int | None = None) -> Path:
-    """Times plain copies and the attention kernel on an idle device, for about two seconds.
+    """Times plain copies and the attention kernel on an idle device, for a few seconds.
 
     Saves the rates for `Topology.detect` and for later groups, and returns the file's path.
     `device` is by default the current CUDA device, or the CPU where there is none.

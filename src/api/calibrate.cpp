@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <random>
 
 #include "base/elements.hpp"
@@ -17,19 +18,20 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// The median time of `job`, which is repeated for so long after as long a warm-up.
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// The median time of `job`, which is repeated for so long, and runs at least once.
 double median_seconds(double duration, const std::function<void()>& job) {
   std::vector<double> times;
-  for (int pass = 0; pass < 2; ++pass) {
-    times.clear();
-    for (const auto start = Clock::now(); seconds_since(start) < duration;) {
-      const auto before = Clock::now();
-      job();
-      times.push_back(seconds_since(before));
-    }
+  for (const auto start = Clock::now(); times.empty() || seconds_since(start) < duration;) {
+    const auto before = Clock::now();
+    job();
+    times.push_back(seconds_since(before));
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return median(std::move(times));
 }
 
 class Bench {
@@ -45,7 +47,34 @@ class Bench {
         first_(context_->make_queue()),
         second_(context_->make_queue()) {}
 
-  void time_attention(Measurements& rates) {
+  /// A host's link drifts over seconds, so each of its rates is the median of several passes,
+  /// which lie on both sides of the kernel's.
+  Measurements measure() {
+    const int passes = on_gpu_ ? 9 : 3;
+    for (int pass = 0; pass < passes; ++pass) {
+      if (pass == passes / 2) {
+        time_attention();
+      }
+      if (pass == 0 || pass == passes / 2) {
+        // An idle link may have dropped to a slower state, and fresh pages are not yet mapped.
+        seconds_of(on_gpu_ ? 0.2 : 0, up_pieces(), down_pieces());
+      }
+      time_copies();
+      time_operations();
+    }
+    Measurements rates;
+    for (const auto& [name, values] : samples_) {
+      rates[name] = median(values);
+    }
+    return rates;
+  }
+
+ private:
+  /// Plans copy in batches, which the driver may treat unlike single copies.
+  static constexpr std::size_t kLargeBytes = std::size_t{4} << 20U;
+  static constexpr double kSampleSeconds = 0.02;
+
+  void time_attention() {
     const std::array<std::int64_t, 4> shape = {1, on_gpu_ ? 32768 : 1024, 4, 128};
     const std::int64_t count = shape[1] * shape[2] * shape[3];
     // Zeros would draw less power, and so run at a higher clock.
@@ -61,50 +90,47 @@ class Bench {
       memories[index] = context_->upload(std::as_bytes(values));
       tensors[index] = Tensor::packed(memories[index].get(), ElementType::BFloat16, device_, shape);
     }
-    // A GPU takes some tenths of a second to fall to the clock that it can sustain.
-    const double seconds = median_seconds(on_gpu_ ? 0.4 : 0.1, [&] {
+    const auto attend = [&] {
       attention({tensors[0], tensors[1], tensors[2], tensors[3]}, {.stream = first_->stream()});
       first_->synchronize();
-    });
-    rates["processors"] = first_->processors();
-    rates["attention_tflops"] = 4 * static_cast<double>(count * shape[1]) / seconds / 1e12;
+    };
+    // A GPU takes some tenths of a second to fall to the clock that it can sustain.
+    median_seconds(on_gpu_ ? 0.4 : 0.1, attend);
+    const double seconds = median_seconds(on_gpu_ ? 0.8 : 0.1, attend);
+    samples_["processors"].push_back(first_->processors());
+    samples_["attention_tflops"].push_back(4 * static_cast<double>(count * shape[1]) / seconds /
+                                           1e12);
   }
 
-  void time_copies(Measurements& rates) {
-    // Plans copy in batches, which the driver may treat unlike single copies.
-    constexpr std::size_t kLargeBytes = std::size_t{4} << 20U;
-    const auto up = scatter(host_.get(), memory_.get(), kLargeBytes);
-    const auto down = scatter(memory_.get() + kLargeBytes, host_.get() + kLargeBytes, kLargeBytes);
-    const device::ByteCopy within = {memory_.get() + bytes_, memory_.get(), bytes_};
+  void time_copies() {
     const double gigabytes = static_cast<double>(bytes_) / 1e9;
-    rates["up_gb_per_s"] = gigabytes / seconds_of(up, {});
-    rates["down_gb_per_s"] = gigabytes / seconds_of({}, down);
+    const double up = seconds_of(kSampleSeconds, up_pieces(), {});
+    const double down = seconds_of(kSampleSeconds, {}, down_pieces());
     // A CPU rank copies one way at a time.
-    rates["duplex_gb_per_s"] = on_gpu_ ? gigabytes / seconds_of(up, down) : rates["down_gb_per_s"];
-    // One such copy on a GPU is too short to time.
-    constexpr int kRepeats = 8;
-    rates["memory_gb_per_s"] = kRepeats * gigabytes / median_seconds(kCopySeconds, [&] {
-                                 for (int repeat = 0; repeat < kRepeats; ++repeat) {
-                                   first_->copy({&within, 1});
-                                 }
-                                 first_->synchronize();
-                               });
+    const double duplex =
+        on_gpu_ ? seconds_of(4 * kSampleSeconds, up_pieces(), down_pieces()) : down;
+    samples_["up_gb_per_s"].push_back(gigabytes / up);
+    samples_["down_gb_per_s"].push_back(gigabytes / down);
+    samples_["duplex_gb_per_s"].push_back(gigabytes / duplex);
 
     constexpr std::size_t kSmallBytes = std::size_t{64} << 10U;
     const auto pieces = scatter(memory_.get(), host_.get(), kSmallBytes);
-    const double extra_seconds = seconds_of({}, pieces) - gigabytes / rates["down_gb_per_s"];
-    rates["piece_us"] = std::max(0.0, 1e6 * extra_seconds / static_cast<double>(pieces.size()));
+    const double extra_seconds = std::max(0.0, seconds_of(kSampleSeconds, {}, pieces) - down);
+    samples_["piece_us"].push_back(1e6 * extra_seconds / static_cast<double>(pieces.size()));
+
+    const device::ByteCopy within = {memory_.get() + bytes_, memory_.get(), bytes_};
+    samples_["memory_gb_per_s"].push_back(gigabytes / seconds_of(kSampleSeconds, {&within, 1}, {}));
   }
 
   /// Two queues take turns at a tiny copy, and signal each other as ranks do.
-  void time_operations(Measurements& rates) {
+  void time_operations() {
     constexpr int kTurns = 200;
     constexpr std::size_t kTinyBytes = 256;
     const device::ByteCopy tiny = {host_.get() + kTinyBytes, memory_.get(), kTinyBytes};
     device::FlagValue flag = {reinterpret_cast<std::uint64_t*>(host_.get()), 0};
     *flag.flag = 0;
     double host_seconds = 1;
-    const double seconds = median_seconds(kCopySeconds, [&] {
+    const double seconds = median_seconds(kSampleSeconds, [&] {
       const auto start = Clock::now();
       for (int turn = 0; turn < kTurns; ++turn) {
         device::Queue& queue = turn % 2 == 0 ? *first_ : *second_;
@@ -117,12 +143,9 @@ class Bench {
       first_->synchronize();
       second_->synchronize();
     });
-    rates["call_us"] = 1e6 * host_seconds / kTurns;
-    rates["start_us"] = 1e6 * seconds / kTurns;
+    samples_["call_us"].push_back(1e6 * host_seconds / kTurns);
+    samples_["start_us"].push_back(1e6 * seconds / kTurns);
   }
-
- private:
-  static constexpr double kCopySeconds = 0.04;
 
   /// Pieces with equal gaps between them, which make `bytes_` together.
   std::vector<device::ByteCopy> scatter(std::byte* to, const std::byte* from,
@@ -134,13 +157,28 @@ class Bench {
     return pieces;
   }
 
-  double seconds_of(std::span<const device::ByteCopy> up, std::span<const device::ByteCopy> down) {
-    return median_seconds(kCopySeconds, [&] {
-      first_->copy(up);
-      second_->copy(down);
+  std::vector<device::ByteCopy> up_pieces() const {
+    return scatter(host_.get(), memory_.get(), kLargeBytes);
+  }
+
+  std::vector<device::ByteCopy> down_pieces() const {
+    return scatter(memory_.get() + kLargeBytes, host_.get() + kLargeBytes, kLargeBytes);
+  }
+
+  /// The time of two batches side by side. A GPU gets several in a row, as it does from a plan, so
+  /// that it does not wait for the host.
+  double seconds_of(double duration, std::span<const device::ByteCopy> first,
+                    std::span<const device::ByteCopy> second) {
+    const int repeats = on_gpu_ ? 8 : 1;
+    const auto copy = [&] {
+      for (int repeat = 0; repeat < repeats; ++repeat) {
+        first_->copy(first);
+        second_->copy(second);
+      }
       first_->synchronize();
       second_->synchronize();
-    });
+    };
+    return median_seconds(duration, copy) / repeats;
   }
 
   Device device_;
@@ -152,16 +190,13 @@ class Bench {
   device::Memory host_;
   std::unique_ptr<device::Queue> first_;
   std::unique_ptr<device::Queue> second_;
+  std::map<std::string, std::vector<double>> samples_;
 };
 
 }  // namespace
 
 std::string calibrate(Device device) {
-  Measurements rates;
-  Bench bench(device);
-  bench.time_attention(rates);
-  bench.time_copies(rates);
-  bench.time_operations(rates);
+  const Measurements rates = Bench(device).measure();
   return machine::save_measurements(machine::locate(device).name.data(), rates);
 }
 

@@ -70,6 +70,7 @@ Word degree_word(std::optional<int> degree) {
 struct Proposal {
   std::array<Word, kFields.size()> fields;
   Holding holding;
+  bool has_process_to_itself;
 };
 
 }  // namespace
@@ -86,7 +87,8 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
        static_cast<Word>(options.overlap), static_cast<Word>(strategy),
        degree_word(options.ulysses_degree), degree_word(options.ring_degree),
        static_cast<Word>(shape.coded_wire), std::bit_cast<std::uint32_t>(arguments.call.scale)},
-      arguments.holding};
+      arguments.holding,
+      runtime::Executor::has_process_to_itself()};
   const std::vector<Proposal> all = board.all_gather(mine, "make the call");
 
   Agreement agreement;
@@ -98,6 +100,9 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
              kFields[field].name, kFields[field].show(all[0].fields[field]),
              kFields[field].show(all[rank].fields[field]), rank);
       }
+    }
+    if (!all[rank].has_process_to_itself) {
+      agreement.pace = runtime::Pace::InStep;
     }
     const Holding& holding = all[rank].holding;
     agreement.holdings.push_back(holding);

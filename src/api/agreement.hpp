@@ -5,7 +5,7 @@
 
 #include "api/arguments.hpp"
 #include "planner/planner.hpp"
-#include "runtime/board.hpp"
+#include "runtime/executor.hpp"
 #include "seqweave/group.hpp"
 
 namespace seqweave {
@@ -14,6 +14,7 @@ struct Agreement {
   std::vector<Holding> holdings;  ///< By rank.
   /// Equal for two calls only if they have the same plan.
   std::vector<std::uint64_t> plan_key;
+  runtime::Pace pace = runtime::Pace::Free;
 };
 
 /// Collective: tells every rank what the others hold, and throws on all of them if they disagree.

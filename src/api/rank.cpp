@@ -85,15 +85,15 @@ void Rank::report(std::string_view reason) {
   }
 }
 
-PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttentionOptions& options,
-                                const device::Queue& caller) {
+Rank::Prepared Rank::prepare(const Arguments& arguments, const GroupAttentionOptions& options,
+                             const device::Queue& caller) {
   const planner::Strategy strategy = planner::parse_strategy(options.strategy);
   membership_->board.throw_if_failed();
   std::optional<device::TraceRange> range("agree");
   Agreement agreement = agree(membership_->board, arguments, options, strategy);
   agreement.plan_key.push_back(executor_->processors(caller));
   if (PlanCache::Entry* const entry = cache_.find(agreement.plan_key)) {
-    return *entry;
+    return {*entry, agreement.pace};
   }
   range.emplace("plan");
   const Problem problem(arguments.shape, agreement.holdings, options.mask, options.placement,
@@ -111,13 +111,15 @@ PlanCache::Entry& Rank::prepare(const Arguments& arguments, const GroupAttention
   if (switched_on("SEQWEAVE_VERIFY") && rank_ == 0) {
     verify::verify(problem, planned.plan);
   }
-  return cache_.insert({std::move(agreement.plan_key), planned.strategy,
-                        executor_->compile(problem, planned.plan, caller)});
+  return {cache_.insert({std::move(agreement.plan_key), planned.strategy,
+                         executor_->compile(problem, planned.plan, caller)}),
+          agreement.pace};
 }
 
 void Rank::run_predictor(Arguments& arguments, const GroupAttentionOptions& options,
                          device::Queue& caller, const RowAllocator& allocate) {
-  runtime::Program& program = prepare(arguments, options, caller).program;
+  const auto [entry, pace] = prepare(arguments, options, caller);
+  runtime::Program& program = entry.program;
   const std::array shape = {program.shape.batch, program.query_blocks, program.shape.heads,
                             program.shape.key_blocks};
   const Tensor keep = allocate(shape);
@@ -133,7 +135,7 @@ void Rank::run_predictor(Arguments& arguments, const GroupAttentionOptions& opti
   membership_->board.barrier("begin the prediction");
   runtime::Call call = arguments.call;
   call[plan::Space::Output] = {};
-  executor_->run(program, call, caller);
+  executor_->run(program, call, caller, pace);
 }
 
 Tensor Rank::own_mask_rows(const std::array<std::int64_t, 4>& shape) {
@@ -158,8 +160,8 @@ void Rank::attend(const Operands& operands, const Operands* text,
                     [&](const auto& shape) { return own_mask_rows(shape); });
     }
     executor_->begin(*caller);
-    PlanCache::Entry& entry = prepare(arguments, options, *caller);
-    executor_->run(entry.program, arguments.call, *caller);
+    const auto [entry, pace] = prepare(arguments, options, *caller);
+    executor_->run(entry.program, arguments.call, *caller, pace);
     stats_ = {.strategy = to_string(entry.strategy),
               .transport = membership_->transport,
               .kernel = executor_->kernel_name(),

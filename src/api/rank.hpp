@@ -40,12 +40,17 @@ class Rank {
 
  private:
   /// Runs a collective call, and tells the other ranks if it throws.
+  struct Prepared {
+    PlanCache::Entry& entry;
+    runtime::Pace pace;
+  };
+
   template <class Body>
   void collectively(const Body& body);
   void report(std::string_view reason);
   /// Agrees on the call, and finds or makes its program: a prediction if it has a predictor.
-  PlanCache::Entry& prepare(const Arguments& arguments, const GroupAttentionOptions& options,
-                            const device::Queue& caller);
+  Prepared prepare(const Arguments& arguments, const GroupAttentionOptions& options,
+                   const device::Queue& caller);
   /// Runs the predictor of `arguments`, and replaces it with the rows that it chose.
   void run_predictor(Arguments& arguments, const GroupAttentionOptions& options,
                      device::Queue& caller, const RowAllocator& allocate);

@@ -4,14 +4,18 @@
 
 namespace seqweave::device {
 
+void append_rows(const StridedCopy& strided, std::vector<ByteCopy>& copies) {
+  const std::size_t together = strided.stride_bytes == strided.row_bytes ? strided.rows : 1;
+  for (std::size_t row = 0; row < strided.rows; row += together) {
+    copies.push_back({strided.to + row * strided.row_bytes,
+                      strided.from + row * strided.stride_bytes, together * strided.row_bytes});
+  }
+}
+
 void Queue::gather(std::span<const StridedCopy> copies) {
   std::vector<ByteCopy> rows;
   for (const StridedCopy& strided : copies) {
-    const std::size_t together = strided.stride_bytes == strided.row_bytes ? strided.rows : 1;
-    for (std::size_t row = 0; row < strided.rows; row += together) {
-      rows.push_back({strided.to + row * strided.row_bytes,
-                      strided.from + row * strided.stride_bytes, together * strided.row_bytes});
-    }
+    append_rows(strided, rows);
   }
   copy(rows);
 }

@@ -32,6 +32,9 @@ struct StridedCopy {
   std::size_t stride_bytes;
 };
 
+/// Adds a plain copy for each row, or one for all if they lie together.
+void append_rows(const StridedCopy& strided, std::vector<ByteCopy>& copies);
+
 /// A counter in pinned host memory, and a value of it.
 struct FlagValue {
   std::uint64_t* flag;
@@ -58,7 +61,7 @@ class Queue {
   virtual void wait(const Event& event) = 0;
   /// Stores the value once all earlier work is visible to the host and to other devices.
   virtual void signal(FlagValue flag) = 0;
-  /// Holds later work until each flag has reached its value. The signals must have been enqueued.
+  /// Holds later work until each flag has reached its value. Nothing bounds that wait.
   virtual void wait(std::span<const FlagValue> flags) = 0;
   virtual void synchronize() = 0;
 

@@ -1,5 +1,7 @@
 #include "runtime/executor.hpp"
 
+#include <atomic>
+
 #include "base/log.hpp"
 #include "device/trace.hpp"
 #include "seqweave/error.hpp"
@@ -21,6 +23,12 @@ bool has_neighbours(const Membership& membership) {
   const Board& board = membership.board;
   return std::ranges::count(board.processes(), Board::kFar) + 1 < board.size() &&
          (membership.fabric.has(Route::Direct) || membership.fabric.has(Route::Staged));
+}
+
+/// Those of this process that have peers.
+std::atomic<int>& executors_with_peers() {
+  static std::atomic<int> count = 0;
+  return count;
 }
 
 Gating gating_of(const Program& program) {
@@ -49,6 +57,8 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
     queues_[kCompute] = context.make_queue();
   }
   if (board_.size() > 1) {
+    ++executors_with_peers();
+    counted_in_process_ = {&executors_with_peers(), [](std::atomic<int>* count) { --*count; }};
     queues_[kSend] = context.make_queue();
     queues_[kReceive] = context.make_queue();
     if (context.properties().device.kind == DeviceKind::Cuda || router_) {
@@ -74,6 +84,8 @@ Executor::~Executor() {
   }
 }
 
+bool Executor::has_process_to_itself() { return executors_with_peers() <= 1; }
+
 void Executor::begin(device::Queue& caller) {
   if (queues_[kCompute]) {
     caller.record(*inputs_ready_);
@@ -90,7 +102,7 @@ Program Executor::compile(const Problem& problem, const plan::Plan& plan,
   return runtime::compile(problem, plan, board_.rank(), context_, kernels_, processors(caller));
 }
 
-void Executor::run(Program& program, const Call& call, device::Queue& caller) {
+void Executor::run(Program& program, const Call& call, device::Queue& caller, Pace pace) {
   if (!workspace_.fits(program.footprints)) {
     vacate_workspace();
     workspace_.grow(program.footprints);
@@ -106,6 +118,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
   last_run_ = program.last_run;
   ++calls_;
   gated_ = program.needs_bytes > 0 && has_neighbours_;
+  pace_ = gated_ || context_.is_synchronous() ? Pace::InStep : pace;
 
   // Even a call that is given up half-way has work in flight on the caller's tensors.
   const auto close_call = [&] {
@@ -126,8 +139,8 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller) {
     share_needs(program, call, compute);
     enqueue(program, call, compute);
   } catch (...) {
-    if (network_ || is_routed()) {
-      // Far ranks, or those that count on its router, wait for what this one will now never do.
+    if (network_ || is_routed() || pace_ == Pace::Free) {
+      // Other ranks' queues may already wait for what this one will now never do.
       board_.mark_released();
     }
     close_call();
@@ -147,6 +160,12 @@ void Executor::open_call(const Program& program, device::Queue& compute) {
     return;
   }
   signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
+  if (pace_ == Pace::Free) {
+    // A rank that fails to plan or to allocate then still makes the others raise in this call.
+    for (const Signal& near : previous_call_) {
+      board_.await_enqueued({near.rank, kCompute, calls_ * kSignalsPerCall + kStarted});
+    }
+  }
   if (!is_routed()) {
     // Sending overwrites what peers may still be using: their arenas and this rank's staging
     // memory.
@@ -252,7 +271,9 @@ void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::
   flags_.clear();
   for (const Signal& signal : signals) {
     const std::uint64_t value = base + signal.value;
-    board_.await_enqueued({signal.rank, signal.counter, value});
+    if (pace_ == Pace::InStep) {
+      board_.await_enqueued({signal.rank, signal.counter, value});
+    }
     if (gated_ && context_.is_synchronous()) {
       // What a router has been given counts as enqueued, but may not be done yet.
       board_.await_reached({signal.rank, signal.counter, value}, "move its rows");

@@ -14,13 +14,20 @@
 
 namespace seqweave::runtime {
 
-/// Runs one rank's programs, on a queue for each lane.
-///
-/// Within a node, a queue is told to wait for a signal only once the signalling rank has enqueued
-/// it. So the order of submission, over all ranks, is one in which the work can finish, however
-/// streams are mapped onto hardware queues, and a rank that never arrives leaves no stream waiting.
-/// A lane that the router runs counts as enqueued once all that it waits for is.
-/// Waits across a network are enqueued in the plan's order once all ranks have agreed on the call.
+/// How far a rank's host may get ahead of the others' while it enqueues a call.
+enum class Pace : std::uint8_t {
+  /// A queue is told to wait for a near rank's signal only once that has been enqueued. So the
+  /// order of submission, over all ranks, is one in which the work can finish, however the streams
+  /// of several ranks or groups are mapped onto hardware queues. A lane that the router runs counts
+  /// as enqueued once all that it waits for is.
+  InStep,
+  /// Once all near ranks have begun the call, each enqueues its part in the plan's order without
+  /// regard to the others. That is safe only if every rank `has_process_to_itself`.
+  Free,
+};
+
+/// Runs one rank's programs, on a queue for each lane. Waits across a network are enqueued in the
+/// plan's order once all ranks have agreed on the call.
 class Executor {
  public:
   /// With `own_compute_queue`, kernels run on a queue of the context rather than on the caller's.
@@ -29,6 +36,9 @@ class Executor {
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
+
+  /// Whether no other executor of this process has streams that wait for peers.
+  static bool has_process_to_itself();
 
   /// Marks the point in the caller's queue at which the inputs are ready. Ranks of one process may
   /// share that queue, so each must do this before any can `run`.
@@ -40,8 +50,8 @@ class Executor {
 
   /// Collective. Enqueues the program, and makes the caller's queue wait for its end. If the
   /// program has gates and the rank can have no router, the host first waits until every near
-  /// rank's queue has reached the call.
-  void run(Program& program, const Call& call, device::Queue& caller);
+  /// rank's queue has reached the call. Such a program, and any on the CPU, stays in step.
+  void run(Program& program, const Call& call, device::Queue& caller, Pace pace = Pace::InStep);
 
   /// Collective.
   void release_workspace();
@@ -88,8 +98,10 @@ class Executor {
   std::unique_ptr<device::Event> inputs_ready_;
   std::shared_ptr<device::Event> last_run_;
   std::optional<Watchdog> watchdog_;
+  device::Guard counted_in_process_;
   std::uint64_t calls_ = 0;
-  bool gated_ = false;  ///< Whether the latest call is.
+  bool gated_ = false;        ///< Whether the latest call is.
+  Pace pace_ = Pace::InStep;  ///< Of the latest call.
   Counted counted_;
   // Kept between calls so that a repeated call allocates nothing.
   std::vector<Signal> previous_call_;  ///< Of the near ranks.

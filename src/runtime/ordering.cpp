@@ -67,39 +67,46 @@ void find_putters(Program& program, const plan::Plan& plan, int rank) {
   program.putters.assign(putters.begin(), putters.end());
 }
 
+struct Ordered {
+  Instruction instruction;
+  std::uint64_t turn = 0;  ///< Its place in one order in which all ranks enqueue.
+};
+
 /// Sends that started before the receives of their batch could wait for each other in a circle.
-void join_batches(std::vector<Instruction>& instructions) {
-  std::vector<Instruction> joined;
-  for (Instruction& next : instructions) {
+void join_batches(std::vector<Ordered>& all) {
+  std::vector<Ordered> joined;
+  for (Ordered& ordered : all) {
+    const Instruction& next = ordered.instruction;
+    Instruction* const last = joined.empty() ? nullptr : &joined.back().instruction;
     const auto* const more = std::get_if<Exchange>(&next.work);
-    auto* const last = joined.empty() ? nullptr : std::get_if<Exchange>(&joined.back().work);
-    if (more == nullptr || last == nullptr || more->batch != last->batch) {
-      joined.push_back(std::move(next));
+    auto* const exchange = last == nullptr ? nullptr : std::get_if<Exchange>(&last->work);
+    if (more == nullptr || exchange == nullptr || more->batch != exchange->batch) {
+      joined.push_back(std::move(ordered));
       continue;
     }
-    std::ranges::copy(more->transfers, std::back_inserter(last->transfers));
-    std::ranges::copy(next.waits.near, std::back_inserter(joined.back().waits.near));
-    joined.back().sequence = std::max(joined.back().sequence, next.sequence);
+    std::ranges::copy(more->transfers, std::back_inserter(exchange->transfers));
+    std::ranges::copy(next.waits.near, std::back_inserter(last->waits.near));
+    last->sequence = std::max(last->sequence, next.sequence);
   }
-  instructions = std::move(joined);
+  all = std::move(joined);
 }
 
 /// Moves each kernel up to the last operation that it waits for. Otherwise the multiprocessors
 /// would idle while the host enqueues the transfers of later steps. Dependencies still point
 /// backwards.
-void enqueue_kernels_early(std::vector<Instruction>& instructions) {
+void enqueue_kernels_early(std::vector<Ordered>& all) {
   std::uint64_t latest = 0;
-  for (Instruction& instruction : instructions) {
+  for (auto& [instruction, turn] : all) {
     if (instruction.lane == plan::Lane::Compute) {
       for (const auto* waits : {&instruction.waits.near, &instruction.waits.far}) {
         for (const Signal& signal : *waits) {
           latest = std::max(latest, signal.value);
         }
       }
-      instruction.turn = latest;
+      turn = latest;
     }
   }
-  std::ranges::stable_sort(instructions, {}, &Instruction::turn);
+  std::ranges::stable_sort(all, {}, &Ordered::turn);
 }
 
 }  // namespace
@@ -108,13 +115,13 @@ void add_ordering(Program& program, const plan::Plan& plan, int rank, bool is_sy
   const auto listeners = find_listeners(plan, rank);
   std::set<int> put_to;
   bool has_uploaded = false;
+  std::vector<Ordered> all;
   auto instruction = program.instructions.begin();
   for (std::int32_t index = 0; index < std::ssize(plan.operations); ++index) {
     const plan::Operation& operation = plan.operations[index];
     if (operation.rank != rank) {
       continue;
     }
-    instruction->turn = signal_of(plan, index).value;
     instruction->waits = waits_for(operation.after, plan, rank);
     if (std::holds_alternative<std::vector<Upload>>(instruction->work) &&
         !std::exchange(has_uploaded, true)) {
@@ -134,13 +141,17 @@ void add_ordering(Program& program, const plan::Plan& plan, int rank, bool is_sy
             return listener != rank && plan.fabric.route(rank, listener) == Route::Put;
           });
     }
-    ++instruction;
+    all.push_back({std::move(*instruction++), signal_of(plan, index).value});
   }
   program.ends = waits_for(plan.ends[rank], plan, rank);
   find_putters(program, plan, rank);
-  join_batches(program.instructions);
+  join_batches(all);
   if (!is_synchronous) {
-    enqueue_kernels_early(program.instructions);
+    enqueue_kernels_early(all);
+  }
+  program.instructions.clear();
+  for (Ordered& ordered : all) {
+    program.instructions.push_back(std::move(ordered.instruction));
   }
 }
 

@@ -39,6 +39,8 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
   }
   const device::Memory board = make_board_memory(given.ranks());
   const LateNetwork network(given.ranks());
+  // Each rank has hardware queues of its own here, as a process does.
+  const runtime::Pace pace = seed / 4 % 2 == 0 ? runtime::Pace::InStep : runtime::Pace::Free;
   run_on_threads(given.ranks(), [&](int rank) {
     const bool slow = rank == static_cast<int>(seed % given.ranks());
     const auto context =
@@ -61,7 +63,8 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
       const auto& [video, text] =
           calls.emplace_back(inputs.video(*plain, rank), inputs.text(*plain));
       executor.run(programs[call % plans.size()],
-                   check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue);
+                   check_arguments(video.operands(), &text.operands(), {}, Device{}).call, *queue,
+                   pace);
       const plan::Load load = loads(plans[call % plans.size()])[rank];
       EXPECT_EQ(executor.bytes_moved(), std::pair(load.bytes_sent, load.bytes_received));
       membership.board.barrier("count its bytes");

@@ -1,7 +1,6 @@
 #include "device/cuda/queue.hpp"
 
 #include <algorithm>
-#include <iterator>
 #include <limits>
 #include <utility>
 
@@ -48,15 +47,16 @@ class CudaQueue final : public Queue {
       return copy.stride_bytes > copy.row_bytes &&
              copy.stride_bytes <= std::numeric_limits<std::int32_t>::max();
     };
-    std::vector<StridedCopy> pitched;
-    std::vector<StridedCopy> others;
-    std::ranges::partition_copy(copies, std::back_inserter(pitched), std::back_inserter(others),
-                                is_pitched);
-    Queue::gather(others);
-    if (pitched.empty() || gather_as_batch(pitched)) {
+    pitched_.clear();
+    unpitched_.clear();
+    for (const StridedCopy& strided : copies) {
+      is_pitched(strided) ? pitched_.push_back(strided) : append_rows(strided, unpitched_);
+    }
+    copy(unpitched_);
+    if (pitched_.empty() || gather_as_batch(pitched_)) {
       return;
     }
-    for (const StridedCopy& copy : pitched) {
+    for (const StridedCopy& copy : pitched_) {
       check(cudaMemcpy2DAsync(copy.to, copy.row_bytes, copy.from, copy.stride_bytes, copy.row_bytes,
                               copy.rows, cudaMemcpyDefault, stream_.get()),
             "enqueuing a strided copy");
@@ -110,17 +110,19 @@ class CudaQueue final : public Queue {
     if (stream_ == nullptr) {
       return false;
     }
-    std::vector<void*> to(copies.size());
-    std::vector<const void*> from(copies.size());
-    std::vector<std::size_t> bytes(copies.size());
-    std::ranges::transform(copies, to.begin(), &ByteCopy::to);
-    std::ranges::transform(copies, from.begin(), &ByteCopy::from);
-    std::ranges::transform(copies, bytes.begin(), &ByteCopy::bytes);
+    to_.clear();
+    from_.clear();
+    bytes_.clear();
+    for (const ByteCopy& copy : copies) {
+      to_.push_back(copy.to);
+      from_.push_back(copy.from);
+      bytes_.push_back(copy.bytes);
+    }
     cudaMemcpyAttributes attributes{};
     attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
     attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
     std::size_t first_copy = 0;
-    check(cudaMemcpyBatchAsync(to.data(), from.data(), bytes.data(), copies.size(), &attributes,
+    check(cudaMemcpyBatchAsync(to_.data(), from_.data(), bytes_.data(), copies.size(), &attributes,
                                &first_copy, 1, stream_.get()),
           "enqueuing a batch of copies");
     return true;
@@ -134,10 +136,9 @@ class CudaQueue final : public Queue {
     if (stream_ == nullptr) {
       return false;
     }
-    std::vector<cudaMemcpy3DBatchOp> batch;
-    batch.reserve(copies.size());
+    strided_.clear();
     for (const StridedCopy& copy : copies) {
-      cudaMemcpy3DBatchOp& operation = batch.emplace_back();
+      cudaMemcpy3DBatchOp& operation = strided_.emplace_back();
       operation.src.type = operation.dst.type = cudaMemcpyOperandTypePointer;
       operation.src.op.ptr = {const_cast<std::byte*>(copy.from), copy.stride_bytes};
       operation.dst.op.ptr = {copy.to, copy.row_bytes};
@@ -145,7 +146,7 @@ class CudaQueue final : public Queue {
       operation.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
       operation.flags = cudaMemcpyFlagPreferOverlapWithCompute;
     }
-    check(cudaMemcpy3DBatchAsync(batch.size(), batch.data(), 0, stream_.get()),
+    check(cudaMemcpy3DBatchAsync(strided_.size(), strided_.data(), 0, stream_.get()),
           "enqueuing a batch of strided copies");
     return true;
 #else
@@ -155,6 +156,15 @@ class CudaQueue final : public Queue {
 
   Stream stream_;
   int multiprocessors_;
+  // Kept between calls, so that a repeated one allocates nothing.
+  std::vector<StridedCopy> pitched_;
+  std::vector<ByteCopy> unpitched_;
+#if CUDART_VERSION >= 13000
+  std::vector<void*> to_;
+  std::vector<const void*> from_;
+  std::vector<std::size_t> bytes_;
+  std::vector<cudaMemcpy3DBatchOp> strided_;
+#endif
 };
 
 }  // namespace

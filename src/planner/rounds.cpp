@@ -12,11 +12,17 @@ std::int64_t waves(const Problem& problem, const Fabric& fabric) {
 }
 
 int count_rounds(const Problem& problem, const Fabric& fabric, std::int64_t most) {
+  // The first few rounds hide the most, and are worth shorter launches.
+  constexpr std::int64_t kFewRounds = 4;
+  constexpr std::int64_t kLeastWavesOfFew = 2;
   constexpr std::int64_t kLeastWaves = 4;
   if (problem.ranks() == 1 && problem.shard(0).in_place) {
     return 1;
   }
-  return static_cast<int>(std::clamp<std::int64_t>(waves(problem, fabric) / kLeastWaves, 1, most));
+  const std::int64_t all = waves(problem, fabric);
+  const std::int64_t rounds =
+      std::max(all / kLeastWaves, std::min(all / kLeastWavesOfFew, kFewRounds));
+  return static_cast<int>(std::clamp<std::int64_t>(rounds, 1, most));
 }
 
 std::vector<Planes> deal_rounds(const Problem& problem, const Assignment& assignment, int rounds) {

@@ -71,10 +71,12 @@ std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Sch
   const double shard_bytes =
       static_cast<double>(problem.tokens() * row_bytes(problem.shape(), plan::RowKind::Elements)) *
       problem.shape().planes() / problem.ranks();
-  const bool has_choice = !schedule.whole_stages && schedule.stages.size() > kAhead &&
-                          problem.ranks() <= kMostSizedRanks;
-  for (const double shards :
-       has_choice ? std::span<const double>(kRoomShards) : std::span<const double>()) {
+  const std::int64_t most_room_bytes = std::llround(kRoomShards.front() * shard_bytes);
+  if (schedule.whole_stages || schedule.stages.size() <= kAhead ||
+      problem.ranks() > kMostSizedRanks) {
+    return most_room_bytes;
+  }
+  for (const double shards : kRoomShards) {
     const std::int64_t room_bytes = std::llround(shards * shard_bytes);
     const plan::Plan sized = write_steps(problem, fabric, schedule, room_bytes, Purpose::Sizing);
     const auto largest = std::ranges::max(sized.footprints, {}, &plan::Footprint::arena_bytes);
@@ -86,7 +88,7 @@ std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Sch
       break;
     }
   }
-  return std::llround(kRoomShards.front() * shard_bytes);
+  return most_room_bytes;
 }
 
 }  // namespace

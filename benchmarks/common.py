@@ -4,6 +4,7 @@ The flagship is one HunyuanVideo layer at 768x1280x117 with sliding-tile windows
 """
 
 import argparse
+import dataclasses
 import functools
 import json
 import math
@@ -104,6 +105,10 @@ def kept_blocks(mask: seqweave.BlockMask, tokens: int, heads: int) -> torch.Tens
     return torch.cat(columns, 3).transpose(1, 2).contiguous()
 
 
+# Times that many calls in a row, in milliseconds.
+Measure = Callable[[int], list[float]]
+
+
 def milliseconds(job: Callable[[], object]) -> float:
     """From an idle GPU to an idle GPU."""
     torch.cuda.synchronize()
@@ -113,18 +118,34 @@ def milliseconds(job: Callable[[], object]) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
-class Timing:
-    """Milliseconds of `job`, once the clock has settled."""
+def in_a_row(job: Callable[[], object]) -> Measure:
+    return lambda calls: [milliseconds(job) for _ in range(calls)]
 
-    def __init__(
-        self, job: Callable[[], object], repeats: int, settling_calls: int | None = None
-    ) -> None:
-        first = milliseconds(job)
-        # A card under load takes a few tenths of a second to reach its power limit.
-        for _ in range(int(300 / first) if settling_calls is None else settling_calls):
-            milliseconds(job)
-        self.samples = [milliseconds(job) for _ in range(repeats)]
-        self.median = statistics.median(self.samples)
+
+@dataclasses.dataclass
+class Timing:
+    """Milliseconds of a job, once the clock has settled."""
+
+    samples: list[float]
+
+    @classmethod
+    def of(cls, measure: Measure, repeats: int, settling_calls: int | None = None) -> "Timing":
+        (first,) = measure(1)
+        if settling_calls is None:
+            # A card under load takes a few tenths of a second to reach its power limit.
+            settling_calls = int(300 / first)
+        return cls(measure(settling_calls + repeats)[settling_calls:])
+
+    @classmethod
+    def side_by_side(cls, measures: list[Measure], repeats: int) -> list["Timing"]:
+        """Each is timed twice, the second time in reverse order, since links and clocks drift."""
+        there = [cls.of(measure, repeats) for measure in measures]
+        back = [cls.of(measure, repeats) for measure in reversed(measures)]
+        return [cls(a.samples + b.samples) for a, b in zip(there, reversed(back), strict=True)]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
 
     def __str__(self) -> str:
         return spread(self.samples)

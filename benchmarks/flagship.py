@@ -14,7 +14,7 @@ import layers
 import over_nccl
 import timeline
 import torch
-from common import Timing, print_head, print_row
+from common import Timing, in_a_row, print_head, print_row
 from scale_model import Link, Peer, calibrated_ranks, cudnn
 
 import seqweave
@@ -42,7 +42,8 @@ class Bench:
         layer, peer = self.layer, Peer(self.layer)
         layer.check("FlexAttention", peer.kernel())
         dense = [x[:, :5, :75_600].contiguous() for x in peer.tensors]
-        dense_rate = 4 * 5 * 75_600**2 * 128 / Timing(lambda: cudnn(*dense), self.repeats).median
+        dense_time = Timing.of(in_a_row(lambda: cudnn(*dense)), self.repeats)
+        dense_rate = 4 * 5 * 75_600**2 * 128 / dense_time.median
         arithmetic = layer.flops / dense_rate
         print(f"\nThe arithmetic alone at cuDNN's dense rate: {arithmetic:.1f} ms")
         print_head(
@@ -51,12 +52,15 @@ class Bench:
         )  # fmt: skip
         for count, ranks in self.ranks.items():
             link = Link(layer.tensors[0].nbytes, layer.heads, count)
-            alone = Timing(lambda link=link: link.send(link.slots), self.repeats, 1)
-            link_rate = link.host.nbytes / alone.median
-            stock = Timing(lambda link=link: peer.stock(link), self.repeats)
-            tuned = peer.time_tuned(layer, link, self.repeats)
             ranks.load(layer, self.placed[count])
-            ours = ranks.time(self.repeats)
+            measures = [
+                in_a_row(lambda link=link: peer.stock(link)),
+                peer.checked_tuned(layer, link),
+                ranks.checked(),
+                in_a_row(lambda link=link: link.send(link.slots)),
+            ]
+            stock, tuned, ours, alone = Timing.side_by_side(measures, self.repeats)
+            link_rate = link.host.nbytes / alone.median
             floor = max(arithmetic, ranks.bytes_moved() / link_rate)
             print_row(
                 count, stock, tuned, ours, f"`{ranks.groups[0].stats().strategy}`",
@@ -68,8 +72,8 @@ class Bench:
     def timeline(self) -> None:
         count = max(self.ranks)
         self.ranks[count].load(self.layer, self.placed[count])
-        self.ranks[count].time(1)
-        timeline.print_busy_shares(self.ranks[count].call, count)
+        Timing.of(self.ranks[count].checked(), 1)
+        timeline.print_busy_shares(self.ranks[count])
 
     def ablation(self) -> None:
         print_head("Plan", *(f"{count} ranks: GB, ms" for count in self.ranks))
@@ -79,7 +83,7 @@ class Bench:
                 ranks.load(
                     self.layer, self.placed[count] if placed else self.layer.contiguous(count)
                 )
-                timing = ranks.time(self.repeats, **options)
+                timing = Timing.of(ranks.checked(**options), self.repeats)
                 cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
             print_row(label, *cells)
 
@@ -91,8 +95,11 @@ class Bench:
         for count, ranks in self.ranks.items():
             ranks.load(layer, layer.contiguous(count))
             for strategy in ("ulysses", "demand"):
-                static = ranks.time(self.repeats, strategy=strategy, mask=given)
-                predicted = ranks.time(self.repeats, strategy=strategy)
+                measures = [
+                    ranks.checked(strategy=strategy, mask=given),
+                    ranks.checked(strategy=strategy),
+                ]
+                static, predicted = Timing.side_by_side(measures, self.repeats)
                 added = predicted.median / static.median - 1
                 print_row(count, f"`{strategy}`", static, predicted, f"{added:.1%}")
             ranks.release_memory()
@@ -106,7 +113,7 @@ class Bench:
                 )
                 cells, medians = [], []
                 for wire in (None, "fp8"):
-                    timing = ranks.time(self.repeats, wire=wire)
+                    timing = Timing.of(ranks.checked(wire=wire), self.repeats)
                     cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
                     medians.append(timing.median)
                 error = layer.relative_error(ranks.answer(wire="fp8"))
@@ -120,13 +127,12 @@ class Bench:
             layer = make()
             peer, cells = Peer(layer), []
             for count, ranks in self.ranks.items():
-                tuned = peer.time_tuned(
-                    layer, Link(layer.tensors[0].nbytes, layer.heads, count), self.repeats
-                )
+                link = Link(layer.tensors[0].nbytes, layer.heads, count)
                 tiled = layer.video_tokens == common.VIDEO_TOKENS
                 ranks.release_memory()
                 ranks.load(layer, self.placed[count] if tiled else layer.contiguous(count))
-                ours = ranks.time(self.repeats)
+                measures = [peer.checked_tuned(layer, link), ranks.checked()]
+                tuned, ours = Timing.side_by_side(measures, self.repeats)
                 ratio = tuned.median / ours.median
                 cells.append(f"{ours}, {ratio:.2f}x, {ranks.workspace_shards():.1f}")
             print_row(layer.name, f"{layer.density:.2f}", *cells)

@@ -25,14 +25,15 @@ def measure(
     text = [x[:, layer.video_tokens :] for x in layer.tensors]
     samples = []
     with seqweave.Group(members, transport=transport) as group:
-        for _ in range(16):
+        for _ in range(10):
             torch.cuda.synchronize()
             dist.barrier(members)
-            start = time.perf_counter()
-            out, text_out = group.joint_attention(
-                *shard, *text, mask=layer.mask, placement=placement
-            )
-            samples.append(1e3 * (time.perf_counter() - start))
+            for _ in range(2):
+                start = time.perf_counter()
+                out, text_out = group.joint_attention(
+                    *shard, *text, mask=layer.mask, placement=placement
+                )
+                samples.append(1e3 * (time.perf_counter() - start))
         strategy = group.stats().strategy
     whole = torch.zeros_like(layer.tensors[0])
     whole[0, layer.rows] = layer.exact.to(whole.dtype)
@@ -43,8 +44,9 @@ def measure(
     least = torch.tensor(samples)
     dist.all_reduce(least, dist.ReduceOp.MIN, members)
     if members.rank() == 0:
-        first, *later = least.tolist()
-        common.print_row(members.size(), f"`{strategy}`", f"{first:.0f}", common.spread(later))
+        first, _, *later = least.tolist()
+        spreads = common.spread(later[::2]), common.spread(later[1::2])
+        common.print_row(members.size(), f"`{strategy}`", f"{first:.0f}", *spreads)
 
 
 def main() -> None:
@@ -58,7 +60,7 @@ def main() -> None:
     layer = layers.hunyuan(windows)
     if dist.get_rank() == 0:
         print(common.describe_machine())
-        common.print_head("Ranks", "Chosen", "First call, ms", "Repeated call, ms")
+        common.print_head("Ranks", "Chosen", "First call, ms", "After a pause, ms", "Next, ms")
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))
         if dist.get_rank() < 2**power:

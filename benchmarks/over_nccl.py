@@ -101,7 +101,7 @@ def compare(windows: Path | None, repeats: int) -> None:
 
     def timed(job: Callable[[], object]) -> common.Timing:
         dist.barrier()
-        return common.Timing(job, repeats, settling_calls=min(repeats, 5) - 1)
+        return common.Timing.of(common.in_a_row(job), repeats, settling_calls=min(repeats, 5) - 1)
 
     with seqweave.Group() as group:
         jobs = {

@@ -4,9 +4,11 @@ Each rank has its share of the multiprocessors, and every byte between ranks goe
 and down again.
 """
 
+import itertools
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
@@ -21,6 +23,8 @@ import seqweave
 
 # Eight ranks have more streams than the default 8 hardware queues.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+Outputs = tuple[torch.Tensor, ...]
 
 compiled_flex = torch.compile(flex_attention, dynamic=False)
 
@@ -93,12 +97,12 @@ class Peer:
             link.send(range(slot, slot + 1))
         return outs
 
-    def time_tuned(self, layer: Layer, link: Link, repeats: int) -> common.Timing:
+    def checked_tuned(self, layer: Layer, link: Link) -> common.Measure:
         torch.cuda.synchronize()
         outs = self.tuned(link)
         torch.cuda.synchronize()
         layer.check("the tuned peer", torch.cat(outs, 1).transpose(1, 2))
-        return common.Timing(lambda: self.tuned(link), repeats)
+        return common.in_a_row(lambda: self.tuned(link))
 
 
 class Threads:
@@ -141,15 +145,39 @@ class Ranks:
         self.shards = [[x[:, own] for x in layer.tensors] for own in self.positions]
         self.text = [x[:, layer.video_tokens :] for x in layer.tensors]
 
-    def call(self, **options: Any) -> list[tuple[torch.Tensor, ...]]:
+    def _caller(self, options: dict[str, Any]) -> Callable[[seqweave.Group], Outputs]:
         options = {"mask": self.layer.mask, "placement": self.placement, **options}
 
-        def call_one(group: seqweave.Group) -> tuple[torch.Tensor, ...]:
+        def call_one(group: seqweave.Group) -> Outputs:
             if self.layer.text_tokens:
                 return group.joint_attention(*self.shards[group.rank], *self.text, **options)
             return (group.attention(*self.shards[group.rank], **options),)
 
-        return self.threads.run(call_one)
+        return call_one
+
+    def call(self, **options: Any) -> list[Outputs]:
+        return self.threads.run(self._caller(options))
+
+    def milliseconds(self, calls: int, **options: Any) -> list[float]:
+        """Of calls in a row, each from an idle GPU to an idle GPU.
+
+        The threads wait for the GPU themselves, as the peers' thread and a real rank do. Woken for
+        each call, they would start on cold cores, one after another.
+        """
+        call_one = self._caller(options)
+
+        def loop(group: seqweave.Group) -> list[float]:
+            idle_at = []
+            for call in range(calls + 1):
+                torch.cuda.synchronize()
+                idle_at.append(time.perf_counter())
+                if call < calls:
+                    call_one(group)
+            return idle_at
+
+        # No call starts before the last thread has made it.
+        marks = map(max, zip(*self.threads.run(loop), strict=True))
+        return [1e3 * (end - start) for start, end in itertools.pairwise(marks)]
 
     def answer(self, **options: Any) -> torch.Tensor:
         out = torch.empty_like(self.layer.tensors[0])
@@ -159,10 +187,10 @@ class Ranks:
                 out[:, self.layer.video_tokens :] = text[0]
         return out
 
-    def time(self, repeats: int, **options: Any) -> common.Timing:
+    def checked(self, **options: Any) -> common.Measure:
         coded = options.get("wire") is not None
         self.layer.check(f"seqweave with {options}", self.answer(**options), coded)
-        return common.Timing(lambda: self.call(**options), repeats)
+        return lambda calls: self.milliseconds(calls, **options)
 
     def bytes_moved(self) -> int:
         return sum(group.stats().bytes_received for group in self.groups)

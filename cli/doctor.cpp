@@ -14,6 +14,7 @@
 #include "device/context.hpp"
 #include "machine/calibration.hpp"
 #include "machine/position.hpp"
+#include "transport/shm_folder.hpp"
 
 namespace seqweave::cli {
 namespace {
@@ -170,6 +171,11 @@ class Examination {
       if (folder) {
         networks_[name] = *folder;
       }
+    }
+    const std::string shortage =
+        transport::ShmFolder::inspect().nccl_shortage(std::ssize(devices_));
+    if (networks_.contains("nccl") && !shortage.empty()) {
+      complain(false, shortage, "Until then, groups of several nodes go through the host, slowly.");
     }
   }
 

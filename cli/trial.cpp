@@ -80,7 +80,7 @@ std::vector<std::string> twin_environment(int rank, const std::string& library_f
   return entries;
 }
 
-/// NVSHMEM makes this for ranks that share a GPU, and does not remove it.
+/// NVSHMEM makes this for ranks that share a GPU. It stays if they end while NVSHMEM starts.
 constexpr const char* kNvshmemFile = "/dev/shm/mps_shm_0";
 
 /// Those ranks also share CUDA events, for which the driver keeps files.

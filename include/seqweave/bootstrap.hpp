@@ -16,7 +16,7 @@ struct Message {
   std::size_t bytes = 0;
 };
 
-/// Carries the tensors of CPU ranks between nodes, by matched sends and receives such as MPI's.
+/// Carries rows in host memory between nodes, by matched sends and receives such as MPI's.
 /// The messages of a pair of ranks match in the order in which they are started.
 class Messenger {
  public:
@@ -40,7 +40,8 @@ struct Bootstrap {
   int size = 1;
   /// Returns every rank's bytes, joined in rank order. All ranks pass the same number.
   std::function<std::vector<std::byte>(std::span<const std::byte>)> all_gather;
-  /// Collective. Called only for CPU ranks on several nodes, which need it.
+  /// Collective. Called only on several nodes: for CPU ranks, which need it, and for GPU ranks
+  /// whose /dev/shm is too small for NCCL.
   std::function<std::unique_ptr<Messenger>()> connect;
 };
 

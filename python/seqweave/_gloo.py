@@ -1,4 +1,4 @@
-"""Carries the tensors of CPU ranks between nodes."""
+"""Carries rows between nodes for CPU ranks, and for GPU ranks that cannot use NCCL."""
 
 import contextlib
 import datetime

@@ -49,8 +49,7 @@ struct Board::Seat {
   Word closed;
   Word router_awake;  ///< When it last was, by the clock; 0 if the rank has none.
   Word router_openings;
-  Word released;  ///< Of a far rank: it has declared that.
-  Word gone;      ///< Of a far rank: its connection has ended.
+  Word gone;  ///< Of a far rank: its connection has ended.
   /// A rank is at most one exchange ahead of the slowest reader, so two boxes are enough.
   std::array<std::array<std::byte, kMailBytes>, 2> mail;
   std::array<std::size_t, 2> mail_bytes;
@@ -114,7 +113,7 @@ void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_
     const auto left = std::ranges::find_if(ranks, [&](int rank) {
       return has_closed(rank) ? !may_close : slow_checks && has_died(rank);
     });
-    const bool failed = load(header().failure_written.value) != 0;
+    const bool failed = has_failed();
     if (finished()) {
       return;
     }
@@ -210,7 +209,7 @@ std::string Board::blame_routers() const {
   return {};
 }
 
-bool Board::write_failure(std::string_view message) {
+bool Board::write_failure(std::string_view message) const {
   Header& shared = header();
   const bool first = std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0;
   if (first) {
@@ -226,10 +225,26 @@ void Board::report_failure(std::string_view message) noexcept {
   }
 }
 
+bool Board::has_failed() const {
+  return load(header().failure_written.value) != 0 || is_released();
+}
+
 void Board::throw_if_failed() const {
-  if (load(header().failure_written.value) != 0) {
-    fail<GroupError>("the group has failed and takes no more calls: {}", header().failure.data());
+  if (!has_failed()) {
+    return;
   }
+  // Rows can overtake the report of the failure, which says more.
+  const Clock::time_point deadline = Clock::now() + 500ms;
+  while (load(header().failure_written.value) == 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(1ms);
+  }
+  const std::string unexplained = fmt::format(
+      "the node of rank {} got rows from a node that had given up a call, and has not heard why",
+      rank_);
+  write_failure(unexplained);
+  const bool written = load(header().failure_written.value) != 0;
+  fail<GroupError>("the group has failed and takes no more calls: {}",
+                   written ? header().failure.data() : unexplained.c_str());
 }
 
 void Board::mark_released() noexcept {
@@ -249,11 +264,9 @@ void Board::release_waits() {
   }
 }
 
-const std::uint64_t* Board::released() const { return &header().released.value; }
+std::uint64_t* Board::released() const { return &header().released.value; }
 
 bool Board::is_released() const { return load(header().released.value) != 0; }
-
-bool Board::has_released(int rank) const { return load(seat(rank).released.value) != 0; }
 
 void Board::mark_closed() {
   store(seat(rank_).closed.value, 1);
@@ -313,7 +326,6 @@ void Board::deliver(int rank, const Notice& notice) {
       break;
     case Notice::Kind::Released:
       store(header().released.value, 1);
-      store(seat(rank).released.value, 1);
       break;
     case Notice::Kind::Closed:
       store(seat(rank).closed.value, 1);

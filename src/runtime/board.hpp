@@ -106,15 +106,14 @@ class Board {
 
   /// Only the first failure of the group is kept.
   void report_failure(std::string_view message) noexcept;
+  /// A board that is released has failed, even if it has not been told why.
   void throw_if_failed() const;
 
   /// Declares that results from now on are not answers. The watchdogs then release all waits.
   void mark_released() noexcept;
-  /// Not zero once any rank has declared that.
-  const std::uint64_t* released() const;
+  /// Not zero once any rank has declared that, or a device has had rows from a node where one has.
+  std::uint64_t* released() const;
   bool is_released() const;
-  /// Whether a far rank has declared it too, which shows that its node knows.
-  bool has_released(int rank) const;
   /// Lets every wait for another rank's counters pass, and for those that a router may write.
   void release_waits();
 
@@ -141,7 +140,8 @@ class Board {
   void forward(Notice::Kind kind, std::span<const std::byte> payload = {}) const;
   void post(int rank, std::span<const std::byte> mail);
   /// False if the group had failed already.
-  bool write_failure(std::string_view message);
+  bool write_failure(std::string_view message) const;
+  bool has_failed() const;
   void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                 std::string_view purpose);
   void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose) const;

@@ -69,14 +69,16 @@ std::vector<Introduction> introduce(const Bootstrap& bootstrap, device::Context&
   auto all = confer<Introduction>(bootstrap, [&](Introduction& mine) {
     const std::uint64_t loopback =
         Hash().add(machine_token()).add(namespace_token("/proc/self/ns/net")).value();
-    mine = {.host = Hash().add(loopback).add(namespace_token("/proc/self/ns/pid")).value(),
+    mine = {.machine = machine_token(),
+            .host = Hash().add(loopback).add(namespace_token("/proc/self/ns/pid")).value(),
             .loopback = loopback,
             .process = transport::process_token(),
             .node = node,
             .pid = getpid(),
             .processors = context.make_queue()->processors(),
             .device = context.properties().device.kind,
-            .choice = choice};
+            .choice = choice,
+            .shm = transport::ShmFolder::inspect()};
     mine.uuid.set(context.properties().uuid);
   });
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
@@ -109,6 +111,19 @@ std::vector<int> number_nodes(const std::vector<Introduction>& all) {
 
 bool in_one_process(const std::vector<Introduction>& all) {
   return std::ranges::count(all, all.front().process, &Introduction::process) == std::ssize(all);
+}
+
+std::string find_nccl_shortage(const std::vector<Introduction>& all) {
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    const Introduction& one = all[rank];
+    const auto sharers = std::ranges::count_if(all, [&](const Introduction& other) {
+      return other.machine == one.machine && other.shm.file_system == one.shm.file_system;
+    });
+    if (const std::string shortage = one.shm.nccl_shortage(sharers); !shortage.empty()) {
+      return fmt::format("where rank {} runs, {}", rank, shortage);
+    }
+  }
+  return {};
 }
 
 }  // namespace seqweave::runtime

@@ -11,6 +11,7 @@
 #include "base/fail.hpp"
 #include "device/context.hpp"
 #include "seqweave/bootstrap.hpp"
+#include "transport/shm_folder.hpp"
 #include "transport/transport.hpp"
 
 // What ranks tell each other through the bootstrap, before they have a board.
@@ -28,6 +29,7 @@ struct Text {
 
 struct Introduction {
   Text<512> error;
+  std::uint64_t machine = 0;
   std::uint64_t host = 0;      ///< The same for ranks that can share memory.
   std::uint64_t loopback = 0;  ///< The same for ranks that share a loopback interface.
   std::uint64_t process = 0;
@@ -36,6 +38,7 @@ struct Introduction {
   int processors = 0;
   DeviceKind device = DeviceKind::Cpu;
   transport::Choice choice;
+  transport::ShmFolder shm;
   Text<16> uuid;
 };
 
@@ -88,5 +91,8 @@ void decline(const Bootstrap& bootstrap, std::string_view reason);
 std::vector<int> number_nodes(const std::vector<Introduction>& all);
 
 bool in_one_process(const std::vector<Introduction>& all);
+
+/// Why some rank's /dev/shm is too small for NCCL, and the cure; empty if none is.
+std::string find_nccl_shortage(const std::vector<Introduction>& all);
 
 }  // namespace seqweave::runtime

@@ -80,12 +80,14 @@ std::unique_ptr<Membership> meet(const Bootstrap& bootstrap, device::Context& co
 }
 
 void open_network(Membership& membership, const Bootstrap& bootstrap, device::Context& context,
-                  Kind kind) {
+                  const std::vector<Introduction>& all) {
   Board& board = membership.board;
+  const Kind kind = all.front().choice.between;
   transport::Peers peers = {
       .rank = board.rank(),
       .size = board.size(),
       .timeout_seconds = board.timeout().count(),
+      .released = board.released(),
       .broadcast = [&board](const auto& id) { return board.all_gather(id, "join the network")[0]; },
       .await = [&board](const auto& finished, auto ranks,
                         auto purpose) { board.await_task(finished, ranks, purpose); }};
@@ -98,11 +100,20 @@ void open_network(Membership& membership, const Bootstrap& bootstrap, device::Co
     return;
   }
   if (context.properties().device.kind == DeviceKind::Cpu) {
-    membership.messages = transport::open_messenger(bootstrap, peers);
+    membership.messages = transport::open_messenger(bootstrap, context, peers);
   } else if (kind == Kind::Nvshmem) {
     membership.puts = transport::open_nvshmem(context, peers);
-  } else {
+  } else if (const std::string shortage = find_nccl_shortage(all); shortage.empty()) {
     membership.messages = transport::open_nccl(context, peers);
+  } else if (kind == Kind::Nccl || !bootstrap.connect) {
+    fail("transport is '{}'{}, but {}", to_string(all.front().choice),
+         kind == Kind::Nccl ? "" : " and the bootstrap has no connect", shortage);
+  } else {
+    membership.messages = transport::open_messenger(bootstrap, context, peers);
+    if (board.rank() == 0) {
+      notify(0, fmt::format("nodes will exchange rows over {}, which is slow: {}",
+                            membership.messages->name(), shortage));
+    }
   }
 }
 
@@ -179,7 +190,7 @@ std::unique_ptr<Membership> join(const Bootstrap& bootstrap, device::Context& co
   }
   const DeviceKind device = context.properties().device.kind;
   try {
-    open_network(*membership, bootstrap, context, choice.between);
+    open_network(*membership, bootstrap, context, all);
     if (device == DeviceKind::Cuda) {
       find_peer_access(*membership, context, all);
     }

@@ -1,5 +1,9 @@
 #include "runtime/network_lane.hpp"
 
+#include <bitset>
+
+#include "base/limits.hpp"
+
 namespace seqweave::runtime {
 
 static_assert(kCounters <= transport::PutNetwork::kChannels);
@@ -18,6 +22,7 @@ void NetworkLane::await_own(device::Queue& waiting, int counter, std::uint64_t v
 
 void NetworkLane::begin_call(const Program& program, std::uint64_t call) {
   base_ = call * kSignalsPerCall;
+  instructions_left_ = program.instructions.size();
   moved_ = {0, program.bytes_put_here};
   await_own(*queue_, kCallCounter, call - 1);
   if (!program.putters.empty()) {
@@ -41,12 +46,30 @@ void NetworkLane::exchange(const Exchange& exchange) {
       moved_.second += transfer.bytes;
     }
   }
-  membership_.messages->exchange(sends_, receives_, *queue_);
+  membership_.messages->exchange(sends_, receives_, base_ + exchange.batch, *queue_);
   sends_.clear();
   receives_.clear();
 }
 
+void NetworkLane::warn_target_nodes(std::span<const Transfer> transfers) {
+  const std::vector<int>& nodes = membership_.fabric.nodes;
+  std::bitset<kMaxRanks> targets;
+  for (const Transfer& transfer : transfers) {
+    targets.set(nodes[transfer.to.rank()]);
+  }
+  warned_.clear();
+  for (int rank = 0; rank < membership_.board.size(); ++rank) {
+    if (targets[nodes[rank]] && !membership_.board.is_near(rank)) {
+      warned_.push_back(rank);
+    }
+  }
+  if (!warned_.empty()) {
+    membership_.puts->warn(warned_, *queue_);
+  }
+}
+
 void NetworkLane::put(std::span<const Transfer> transfers) {
+  warn_target_nodes(transfers);
   for (const Transfer& transfer : transfers) {
     membership_.puts->put(transfer.to.rank(), transfer.to.offset_bytes(),
                           transfer.from.offset_bytes(), transfer.bytes, *queue_);
@@ -59,9 +82,13 @@ void NetworkLane::wait(device::Queue& waiting, std::span<const Signal> far_signa
   for (const Signal& signal : far_signals) {
     membership_.puts->wait(signal.rank, signal.counter, base_ + signal.value, waiting);
   }
+  if (membership_.puts && (!far_signals.empty() || instructions_left_ == 0)) {
+    membership_.puts->heed(waiting);
+  }
 }
 
 void NetworkLane::announce(const Instruction& instruction) {
+  --instructions_left_;
   if (instruction.far_listeners.empty()) {
     return;
   }
@@ -80,6 +107,7 @@ void NetworkLane::synchronize() {
   if (herald_) {
     herald_->synchronize();
   }
+  membership_.network()->trim();
 }
 
 }  // namespace seqweave::runtime

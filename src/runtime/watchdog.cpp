@@ -5,17 +5,15 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
-#include <set>
 #include <utility>
 
 #include "runtime/program.hpp"
 
 namespace seqweave::runtime {
 
-Watchdog::Watchdog(Board& board, std::vector<int> nodes, transport::Network* network,
+Watchdog::Watchdog(Board& board, const std::vector<int>& /*nodes*/, transport::Network* network,
                    Router* router)
     : board_(board),
-      nodes_(std::move(nodes)),
       network_(network),
       router_(router),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
@@ -53,32 +51,15 @@ void Watchdog::watch(const std::stop_token& stop) {
     }
   }
 
+  // This comes first: released queues send whatever their buffers hold, and the word with it.
   board_.mark_released();
   if (network_ != nullptr) {
-    // Released queues send whatever their buffers hold, so the other nodes must hear of it first.
-    // Their watchdogs answer in kind.
-    const auto deadline = std::chrono::steady_clock::now() + 3s;
-    while (!all_nodes_know() && std::chrono::steady_clock::now() < deadline && pause(10ms)) {
-    }
     network_->abandon();
   }
   // Again and again, since live peers go on writing their own lower values.
   do {
     board_.release_waits();
   } while (pause(100ms));
-}
-
-bool Watchdog::all_nodes_know() const {
-  std::set<int> knowing;
-  std::set<int> running;
-  for (int rank = 0; rank < board_.size(); ++rank) {
-    if (board_.is_near(rank) || board_.has_released(rank)) {
-      knowing.insert(nodes_[rank]);
-    } else if (!board_.has_died(rank) && !board_.has_closed(rank)) {
-      running.insert(nodes_[rank]);
-    }
-  }
-  return std::ranges::includes(knowing, running);
 }
 
 bool Watchdog::busy() const {

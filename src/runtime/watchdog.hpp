@@ -15,8 +15,9 @@ namespace seqweave::runtime {
 /// group and lets the waits pass.
 class Watchdog {
  public:
-  /// `nodes` is by rank. `network` and `router` may be null.
-  Watchdog(Board& board, std::vector<int> nodes, transport::Network* network, Router* router);
+  /// `network` and `router` may be null.
+  Watchdog(Board& board, const std::vector<int>& /*nodes*/, transport::Network* network,
+           Router* router);
 
   /// While the guard lives, the queues count as busy whatever the counters say: a call that was
   /// given up leaves work on the transfer lanes that nothing joins.
@@ -27,14 +28,12 @@ class Watchdog {
 
  private:
   void watch(const std::stop_token& stop);
-  bool all_nodes_know() const;
   bool busy() const;
   std::uint64_t progress(int first_rank, int end_rank) const;
   /// Empty if there is no reason to give up yet.
   std::string diagnose(std::chrono::duration<double> stalled) const;
 
   Board& board_;
-  std::vector<int> nodes_;
   transport::Network* network_;
   Router* router_;
   std::atomic<bool> draining_ = false;

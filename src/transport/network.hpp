@@ -23,6 +23,9 @@ struct Peers {
   int size = 1;
   double timeout_seconds = 0;
   std::vector<int> reached;  ///< The ranks that this one reaches over the network.
+  /// The node's released word, in pinned memory: not zero once its rows may be wrong. It is set
+  /// before any wait is let through, and never cleared.
+  std::uint64_t* released = nullptr;
   /// Collective. Returns rank 0's argument.
   std::function<UniqueId(const UniqueId&)> broadcast;
   /// Polls `finished`, within the group's time-out. `purpose` completes "waiting for rank 1 to
@@ -44,22 +47,28 @@ class Network {
   virtual std::string name() const = 0;
   /// The multiprocessors that other kernels must leave free for the network's own.
   virtual int processors() const = 0;
-  /// From any thread, without blocking: lets all enqueued work end, whether or not its data came.
+  /// From any thread, without blocking, once the released word is set: lets all enqueued work end,
+  /// whether or not its data came.
   virtual void abandon() = 0;
+  /// Frees what the network holds for large transfers. None may be enqueued.
+  virtual void trim() {}
 };
 
 /// Two-sided.
 class MessageNetwork : public Network {
  public:
-  /// Enqueues the transfers as one. The messages of a pair of ranks match in order.
+  /// Enqueues the transfers as one. The messages of a pair of ranks match in order. If a sender's
+  /// released word was set by the time that its rows were read, the receiver's is set before its
+  /// queue goes on. `serial` is the same for all partners, and differs between exchanges.
   virtual void exchange(const std::vector<Message>& sends, const std::vector<Message>& receives,
-                        device::Queue& queue) = 0;
+                        std::uint64_t serial, device::Queue& queue) = 0;
 };
 
 /// One-sided. Each rank has a counter for each other rank and channel, which only that rank writes.
+/// A channel is signalled from one queue only.
 class PutNetwork : public Network {
  public:
-  static constexpr int kChannels = 8;
+  static constexpr int kChannels = 7;
 
   /// Collective, with the same size on all ranks. Replaces the arena; 0 bytes only frees it.
   virtual std::byte* allocate(std::size_t bytes) = 0;
@@ -71,15 +80,22 @@ class PutNetwork : public Network {
   virtual void put(int peer, std::int64_t to_offset, std::int64_t from_offset, std::size_t bytes,
                    device::Queue& queue) = 0;
   virtual void complete_puts(device::Queue& queue) = 0;
-  /// Raises this rank's counter on each peer.
+  /// Does as `warn` does, and then raises this rank's counter on each peer.
   virtual void signal(std::span<const int> peers, int channel, std::uint64_t value,
                       device::Queue& queue) = 0;
   virtual void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) = 0;
+
+  /// Does as `heed` does. Then, if the released word is set, leaves a warning with each peer, where
+  /// it has arrived before the queue goes on. For the queue that puts.
+  virtual void warn(std::span<const int> peers, device::Queue& queue) = 0;
+  /// Sets the released word if this rank has been warned.
+  virtual void heed(device::Queue& queue) = 0;
 };
 
 // Each of these is collective, and throws if its library cannot be used.
 std::unique_ptr<MessageNetwork> open_nccl(device::Context& context, const Peers& peers);
 std::unique_ptr<PutNetwork> open_nvshmem(device::Context& context, const Peers& peers);
-std::unique_ptr<MessageNetwork> open_messenger(const Bootstrap& bootstrap, const Peers& peers);
+std::unique_ptr<MessageNetwork> open_messenger(const Bootstrap& bootstrap, device::Context& context,
+                                               const Peers& peers);
 
 }  // namespace seqweave::transport

@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 #include <linux/mempolicy.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "transport/shm_folder.hpp"
 
 namespace seqweave::transport {
 namespace {
@@ -21,6 +24,22 @@ TEST(HostTransport, PrefersTheNumaNodeOfTheDevice) {
   }
   EXPECT_EQ(policy, MPOL_PREFERRED);
   EXPECT_EQ(nodes[0], 1);
+}
+
+TEST(ShmFolder, ListsAFileOnlyWhileItIsMappedAndNamed) {
+  std::string path = "/dev/shm/seqweave-test-XXXXXX";
+  const int descriptor = mkstemp(path.data());
+  if (descriptor < 0) {
+    GTEST_SKIP() << "this machine has no /dev/shm to write in";
+  }
+  const std::set<std::string> before = mapped_shm_files();
+  EXPECT_FALSE(before.contains(path));
+  void* const mapping = mmap(nullptr, 1, PROT_READ, MAP_SHARED, descriptor, 0);
+  EXPECT_TRUE(mapped_shm_files().contains(path));
+  unlink(path.c_str());
+  EXPECT_EQ(mapped_shm_files(), before);
+  munmap(mapping, 1);
+  close(descriptor);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ import threading
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -143,9 +144,10 @@ def test_a_rank_that_never_calls_is_named_and_a_new_group_works(setting):
     assert all("waiting for rank 2 to make the call" in one for one in messages[:2]), messages
 
 
-def block_the_stream():
-    """Makes it wait for a word that nobody writes, which leaves the GPU to the other ranks."""
-    word = torch.zeros(1, dtype=torch.int32, device="cuda")
+def block_the_stream(word=None):
+    """Makes it wait until the word is 1, which leaves the GPU to the other ranks."""
+    if word is None:
+        word = torch.zeros(1, dtype=torch.int32, device="cuda")
     stream, address = map(
         ctypes.c_void_p, (torch.cuda.current_stream().cuda_stream, word.data_ptr())
     )
@@ -178,6 +180,111 @@ def test_a_rank_lost_in_mid_call_releases_the_streams_and_spoils_the_output(sett
     for spoiled, message in results[:2]:
         assert spoiled
         assert words in message
+
+
+def process_ids():
+    ids = [None] * dist.get_world_size()
+    dist.all_gather_object(ids, os.getpid())
+    return ids
+
+
+def stop_a_node_in_mid_call(setting):
+    """Rank 0 never packs its rows, and the node that is to get them hears nothing of that."""
+    group, own = working_group(setting, short_timeout(setting))
+    ids = process_ids()
+    group.attention(*own, strategy="ring")
+    torch.cuda.synchronize()
+    dist.barrier()
+    _word = block_the_stream() if group.rank == 0 else None
+    out = group.attention(*own, strategy="ring")
+    if group.rank == 2:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    outcome = None
+    if group.rank > 0:
+        outcome = bool(out.isnan().all()), message_of(group.attention, *own)
+    if group.rank == 1:
+        # The stopped node's GPU has time to finish.
+        time.sleep(2)
+        os.kill(ids[2], signal.SIGCONT)
+    dist.barrier()
+    if group.rank == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return outcome
+
+
+@on(*GPU_SETTINGS[2:])
+def test_a_stopped_node_takes_no_rows_of_a_failed_call_for_an_answer(setting):
+    for spoiled, message in run_ranks(3, stop_a_node_in_mid_call, setting, lost=[0])[1:]:
+        assert spoiled
+        assert "takes no more calls" in message
+
+
+def released_word():
+    """Before its first call a group shares only its board, whose third line holds this word."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    (board,) = (line for line in lines if "memfd:seqweave" in line)
+    return ctypes.c_uint64.from_address(int(board.split("-")[0], 16) + 2 * 128)
+
+
+def connections():
+    found = set()
+    for link in Path("/proc/self/fd").iterdir():
+        if "socket:" in str(link.resolve()):
+            with socket.socket(fileno=os.dup(int(link.name))) as one:
+                listens = one.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if one.family == socket.AF_INET and not listens:
+                    found.add(int(link.name))
+    return found
+
+
+def group_and_courier(setting):
+    """The courier's connection to the other node is the first that a rank opens as it joins."""
+    dist.barrier()
+    before, opened, all_gather = connections(), [], dist.all_gather_object
+
+    def note_and_gather(*arguments, **options):
+        opened.append(connections() - before)
+        all_gather(*arguments, **options)
+
+    with mock.patch.object(dist, "all_gather_object", note_and_gather):
+        group = seqweave.Group(
+            device=setting[0],
+            transport=setting[1],
+            node=dist.get_rank(),
+            timeout=short_timeout(setting),
+        )
+    (courier,) = next(filter(None, opened))
+    return group, courier
+
+
+def release_a_node_whose_notices_are_lost(setting):
+    group, courier = group_and_courier(setting)
+    released, own = released_word(), qkv(64, device="cuda")
+    assert not group.attention(*own, strategy="ring").isnan().any()
+    gate = torch.zeros(1, dtype=torch.int32, pin_memory=True)
+    if group.rank == 0:
+        block_the_stream(gate)
+    out = group.attention(*own, strategy="ring")
+    dist.barrier()
+    connection, (unread, _other_end) = os.dup(courier), socket.socketpair()
+    if group.rank == 0:
+        os.dup2(unread.fileno(), courier)
+        released.value = 1
+        gate[0] = 1
+    spoiled = bool(out.isnan().all())
+    dist.barrier()
+    os.dup2(connection, courier)
+    with group:
+        return spoiled, message_of(group.attention, *own) if spoiled else None
+
+
+@on(*GPU_SETTINGS[2:])
+def test_rows_from_a_released_node_spoil_the_call_and_fail_the_group(setting):
+    _, (spoiled, message) = run_ranks(2, release_a_node_whose_notices_are_lost, setting)
+    assert spoiled
+    # The sender's watchdog may abort NCCL before the rows are through.
+    cut_off = setting[1] == "nccl" and "timed out" in message
+    assert cut_off or "got rows from a node that had given up a call" in message
 
 
 def run_out_of_memory(setting, what):
@@ -276,11 +383,6 @@ def test_killing_every_rank_leaves_nothing_behind(setting, tmp_path):
     assert any("memfd:seqweave" in name for name in names)
     assert not [name for name in names if name.startswith("/SYSV")]
     left = {one for one in map(Path, names) if one.is_file() or one.is_socket()}
-    if setting[1] == "nvshmem":
-        # It keeps files of its own for ranks that share a GPU; see docs/faults.md.
-        for one in [one for one in left if re.match(r"/dev/shm/(mps_shm_|cuda\.shm\.)", str(one))]:
-            one.unlink()
-            left.remove(one)
     assert not left
     assert not list(scratch.iterdir())
 

@@ -1,9 +1,15 @@
-"""Ranks as separate processes on one node."""
+"""Ranks as separate processes on one machine."""
 
+import ctypes
+import functools
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,6 +20,8 @@ import seqweave
 from conftest import needs_gpu
 from processes import gathered, run_ranks
 from support import check, qkv
+from test_faults import block_the_stream
+from test_nodes import every_strategy
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -73,19 +81,44 @@ def show_one_gpu(rank):
     os.environ["CUDA_VISIBLE_DEVICES"] = last if rank else "0"
 
 
-def bytes_in_dev_shm():
-    lines = Path("/proc/self/maps").read_text().splitlines()
+@pytest.fixture
+def container():
+    """The path of a mount namespace with a /dev/shm of Docker's size; None without privilege."""
+    script = "mount -t tmpfs -o size=64m tmpfs /dev/shm && echo mounted && read line"
+    with subprocess.Popen(
+        ["unshare", "--mount", "sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as holder:
+        mounted = holder.stdout.readline() == "mounted\n"
+        yield f"/proc/{holder.pid}/ns/mnt" if mounted else None
+
+
+def enter(container, rank, *, one_gpu_each=False):
+    if one_gpu_each:
+        show_one_gpu(rank)
+    if container is None:
+        return
+    # A thread may change its mounts only once it has its own root and working directory.
+    libc, clone_fs = ctypes.CDLL(None), 0x200
+    with open(container) as namespace:
+        assert libc.unshare(clone_fs) == libc.setns(namespace.fileno(), 0) == 0
+    assert shutil.disk_usage("/dev/shm").total == 64 << 20
+
+
+def maps_dev_shm():
     # multiprocessing keeps its semaphores there.
-    mapped = [line.split() for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
-    spans = {inode: span.split("-") for span, _, _, _, inode, *_ in mapped}
-    return sum(int(end, 16) - int(start, 16) for start, end in spans.values())
+    return bool(re.search(r"/dev/shm/(?!sem\.)", Path("/proc/self/maps").read_text()))
 
 
 def attend_in_a_container(device, transport):
+    node = dist.get_rank() if transport == "auto" else 0
     # Each block attends to its mirror image on the other rank, and all hold the same numbers.
     blocks, tensors = 256, qkv(16, 32, 128, device=device)
     keep = torch.eye(2 * blocks, dtype=torch.bool).flip(1)[None, None]
-    with seqweave.Group(device=device, transport=transport) as group:
+    with seqweave.Group(device=device, transport=transport, node=node) as group:
         out = group.attention(
             *(x.repeat(1, blocks, 1, 1) for x in tensors),
             mask=seqweave.BlockMask.from_dense(keep, 16),
@@ -94,25 +127,61 @@ def attend_in_a_container(device, transport):
         )
         assert (out.unflatten(1, (blocks, 16)) == out[:, None, :16]).all()
         check(out[:, :16], *tensors)
-        return group.stats().workspace_bytes, bytes_in_dev_shm()
+        assert transport in ("auto", "nvshmem") or not maps_dev_shm()
+        return group.stats().workspace_bytes
 
 
-@on_transports("shm", "ipc", "staged", "nccl", "nvshmem")
-def test_in_a_container_with_hard_settings(device, transport):
+@on_transports("shm", "ipc", "staged", "auto", "nvshmem")
+def test_in_a_container_with_hard_settings(container, device, transport):
     if transport in ("ipc", "nvshmem") and torch.cuda.device_count() > 1:
         pytest.skip("needs GPUs that see each other")
-    results = run_ranks(
+    if transport in ("auto", "nvshmem") and container is None:
+        pytest.skip("needs the privilege to make a mount namespace")
+    workspaces = run_ranks(
         2,
         attend_in_a_container,
         device,
         transport,
         environment=HARD_SETTINGS,
-        prepare=None if device == "cpu" else show_one_gpu,
+        prepare=functools.partial(enter, container, one_gpu_each=device != "cpu"),
     )
-    workspaces, in_dev_shm = zip(*results, strict=True)
-    assert sum(workspaces) > 64e6
-    # These two have files of their own there, and each of their ranks is a node.
-    assert max(in_dev_shm) < 64e6 if transport in ("nccl", "nvshmem") else not any(in_dev_shm)
+    assert sum(workspaces) > 64 << 20
+
+
+def nodes_in_a_container():
+    with pytest.raises(seqweave.Error, match=r"transport is 'nccl', but .* 4 ranks.*--shm-size"):
+        seqweave.Group(transport="nccl")
+    with tempfile.TemporaryFile("w+") as errors:
+        original = os.dup(2)
+        os.dup2(errors.fileno(), 2)
+        outcome = every_strategy("cuda:0", "auto", [0, 0, 1, 1])
+        os.dup2(original, 2)
+        errors.seek(0)
+        notices = re.findall("rows over gloo.*--shm-size", errors.read())
+    assert len(notices) == (dist.get_rank() == 0)
+    with seqweave.Group(node=dist.get_rank() // 2) as group:
+        own = qkv(64, device="cuda")
+        group.attention(*own).cpu()
+        dist.barrier()
+        if group.rank == 3:
+            _word = block_the_stream()
+            threading.Timer(1, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        with pytest.raises(seqweave.GroupError, match="rank 3 died"):
+            [group.attention(*own).cpu() for _ in range(2)]
+    return outcome
+
+
+@needs_gpu
+def test_nodes_whose_dev_shm_is_too_small_for_nccl_use_gloo_and_say_so(container):
+    if container is None:
+        pytest.skip("needs the privilege to make a mount namespace")
+    prepare = functools.partial(enter, container)
+    results = run_ranks(
+        4, nodes_in_a_container, lost=[3], environment=HARD_SETTINGS, prepare=prepare
+    )
+    shard = 64 * 4 * 64 * 2
+    moved = {"ring": (6 * shard,) * 2, "ulysses": (3 * shard,) * 2}
+    assert results[:3] == [("staged+gloo", moved)] * 3
 
 
 def test_the_readme_shows_the_example_and_it_runs():

@@ -1,13 +1,16 @@
 #include "transport/network.hpp"
 
+#include <algorithm>
 #include <climits>
 #include <future>
 #include <mutex>
 #include <thread>
 #include <utility>
 
-#include "device/cuda/driver.hpp"
+#include "base/hash.hpp"
+#include "device/cuda/queue.hpp"
 #include "transport/library.hpp"
+#include "transport/seal.hpp"
 
 namespace seqweave::transport {
 namespace {
@@ -123,8 +126,9 @@ struct Communicator {
 
 class NcclNetwork final : public MessageNetwork {
  public:
-  NcclNetwork(int ordinal, const Peers& peers) {
-    communicator_->ordinal = ordinal;
+  NcclNetwork(device::Context& context, const Peers& peers)
+      : rank_(peers.rank), released_(peers.released) {
+    communicator_->ordinal = context.properties().device.index;
     UniqueId id{};
     const Nccl& library = nccl();
     if (peers.rank == 0) {
@@ -140,6 +144,8 @@ class NcclNetwork final : public MessageNetwork {
           communicator->connect(reached);
         },
         "start NCCL");
+    device::cuda::check(load_seal_kernel(), "loading the kernel that seals messages");
+    seals_ = context.allocate((1 + peers.size) * sizeof(std::uint64_t));
   }
 
   NcclNetwork(const NcclNetwork&) = delete;
@@ -157,11 +163,53 @@ class NcclNetwork final : public MessageNetwork {
   void abandon() override { end(nccl().abort); }
 
   void exchange(const std::vector<Message>& sends, const std::vector<Message>& receives,
-                device::Queue& queue) override {
+                std::uint64_t serial, device::Queue& queue) override {
     communicator_->exchange(sends, receives, queue.stream());
+    exchange_seals(sends, receives, serial, queue);
   }
 
  private:
+  /// Only a number that belongs to this sender and this exchange vouches for rows: an aborted
+  /// kernel may pass on stale bytes in place of any message, a seal included.
+  static std::uint64_t sound_seal(std::uint64_t serial, int sender) {
+    return Hash().add(serial).add(sender).value();
+  }
+
+  /// Seals follow in an exchange of their own, since NCCL reads the messages of one in any order.
+  void exchange_seals(const std::vector<Message>& sends, const std::vector<Message>& receives,
+                      std::uint64_t serial, device::Queue& queue) {
+    auto* const words = reinterpret_cast<std::uint64_t*>(seals_.get());
+    const auto add = [&](std::vector<Message>& seals, int peer, std::uint64_t* word) {
+      const bool is_new = std::ranges::find(seals, peer, &Message::peer) == seals.end();
+      if (is_new) {
+        seals.push_back({peer, {seals_, reinterpret_cast<std::byte*>(word)}, sizeof(*word)});
+      }
+      return is_new;
+    };
+    const auto launch = [&](const Seals& seals) {
+      device::cuda::check(launch_seals(seals, device::cuda::stream_of(queue)), "sealing messages");
+    };
+    outgoing_.clear();
+    incoming_.clear();
+    for (const Message& sent : sends) {
+      add(outgoing_, sent.peer, words);
+    }
+    Seals arrived = {.released = released_, .received = words + 1};
+    for (const Message& received : receives) {
+      if (add(incoming_, received.peer, words + 1 + arrived.count)) {
+        ++arrived.count;
+        arrived.expected_sum += sound_seal(serial, received.peer);
+      }
+    }
+    if (!outgoing_.empty()) {
+      launch({.released = released_, .outgoing = words, .sound = sound_seal(serial, rank_)});
+    }
+    communicator_->exchange(outgoing_, incoming_, queue.stream());
+    if (!incoming_.empty()) {
+      launch(arrived);
+    }
+  }
+
   /// Either way of ending waits for the device and may wait for peers.
   void end(int (*how)(void*)) {
     std::packaged_task<void()> task(
@@ -172,12 +220,18 @@ class NcclNetwork final : public MessageNetwork {
 
   std::shared_ptr<Communicator> communicator_ = std::make_shared<Communicator>();
   std::future<void> ended_;
+  int rank_;
+  std::uint64_t* released_;
+  device::Memory seals_;  ///< This rank's, then those received.
+  // Kept so that a repeated call allocates nothing.
+  std::vector<Message> outgoing_;
+  std::vector<Message> incoming_;
 };
 
 }  // namespace
 
 std::unique_ptr<MessageNetwork> open_nccl(device::Context& context, const Peers& peers) {
-  return std::make_unique<NcclNetwork>(context.properties().device.index, peers);
+  return std::make_unique<NcclNetwork>(context, peers);
 }
 
 }  // namespace seqweave::transport

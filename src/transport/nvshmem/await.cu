@@ -16,13 +16,13 @@ __device__ std::uint64_t nanoseconds() {
 }
 
 __global__ void await_counter(const std::uint64_t* counter, std::uint64_t value,
-                              const std::uint64_t* abandoned, double most_nanoseconds) {
+                              const std::uint64_t* released, double most_nanoseconds) {
   // Reading the host's word crosses the link, so it is done seldom.
   constexpr unsigned kPollsPerCheck = 256;
   const std::uint64_t start = nanoseconds();
   for (unsigned polls = 1; acquire(counter) < value; ++polls) {
     if (polls % kPollsPerCheck == 0) {
-      if (acquire(abandoned) != 0) {
+      if (acquire(released) != 0) {
         return;
       }
       if (static_cast<double>(nanoseconds() - start) > most_nanoseconds) {
@@ -41,8 +41,8 @@ cudaError_t load_await_kernel() {
 }
 
 cudaError_t launch_await(const std::uint64_t* counter, std::uint64_t value,
-                         const std::uint64_t* abandoned, double most_seconds, cudaStream_t stream) {
-  await_counter<<<1, 1, 0, stream>>>(counter, value, abandoned, most_seconds * 1e9);
+                         const std::uint64_t* released, double most_seconds, cudaStream_t stream) {
+  await_counter<<<1, 1, 0, stream>>>(counter, value, released, most_seconds * 1e9);
   return cudaGetLastError();
 }
 

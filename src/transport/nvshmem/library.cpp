@@ -1,9 +1,12 @@
 #include "transport/nvshmem/library.hpp"
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "device/cuda/driver.hpp"
 #include "transport/library.hpp"
+#include "transport/shm_folder.hpp"
 
 namespace seqweave::transport::nvshmem {
 namespace {
@@ -34,6 +37,18 @@ void check(int status, std::string_view action) {
   }
 }
 
+/// Ranks that share a GPU meet in a file of NVSHMEM's, and share events through files of the
+/// driver's. Neither is removed when a process is killed, and a mapping outlives its file's name.
+void unlink_new_files(const std::set<std::string>& mapped_before) {
+  for (const std::string& path : mapped_shm_files()) {
+    // Other threads may have mapped files of their own meanwhile.
+    if (!mapped_before.contains(path) &&
+        (path.starts_with("/dev/shm/mps_shm_") || path.starts_with("/dev/shm/cuda.shm."))) {
+      unlink(path.c_str());
+    }
+  }
+}
+
 }  // namespace
 
 const Functions& library() {
@@ -51,7 +66,7 @@ const Functions& library() {
     file.fetch(functions.mapped, "nvshmem_ptr");
     file.fetch(functions.put, "nvshmemx_putmem_nbi_on_stream");
     file.fetch(functions.quiet, "nvshmemx_quiet_on_stream");
-    file.fetch(functions.signal, "nvshmemx_signal_op_on_stream");
+    file.fetch(functions.put_and_signal, "nvshmemx_putmem_signal_on_stream");
     file.fetch(functions.wait, "nvshmemx_signal_wait_until_on_stream");
     return functions;
   }();
@@ -85,6 +100,7 @@ void start(int ordinal, const Peers& peers) {
   if (running) {
     return;
   }
+  const std::set<std::string> mapped_before = mapped_shm_files();
   peers.supervise(
       [id, ordinal, rank = peers.rank, size = peers.size] {
         constexpr unsigned kWithUniqueId = 1U << 3U;
@@ -94,6 +110,8 @@ void start(int ordinal, const Peers& peers) {
         check(library().init(kWithUniqueId, &attributes), "starting");
       },
       "start NVSHMEM");
+  peers.broadcast({});
+  unlink_new_files(mapped_before);
 }
 
 bool shares_a_gpu() { return library().status() == kSharingWithoutMps; }

@@ -24,7 +24,8 @@ struct Functions {
   void* (*mapped)(const void*, int peer);
   void (*put)(void* to, const void* from, std::size_t bytes, int peer, void* stream);
   void (*quiet)(void* stream);
-  void (*signal)(std::uint64_t*, std::uint64_t value, int operation, int peer, void* stream);
+  void (*put_and_signal)(void* to, const void* from, std::size_t bytes, std::uint64_t* counter,
+                         std::uint64_t value, int operation, int peer, void* stream);
   void (*wait)(std::uint64_t*, int comparison, std::uint64_t value, void* stream);
 };
 

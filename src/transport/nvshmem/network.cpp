@@ -1,12 +1,13 @@
 #include "transport/network.hpp"
 
 #include <atomic>
+#include <new>
 
 #include "base/fail.hpp"
 #include "device/cuda/queue.hpp"
 #include "transport/nvshmem/await.hpp"
 #include "transport/nvshmem/library.hpp"
-#include "transport/transport.hpp"
+#include "transport/seal.hpp"
 
 namespace seqweave::transport {
 namespace {
@@ -21,7 +22,7 @@ using nvshmem::library;
 struct Heap {
   std::atomic<bool> taken = false;
   std::byte* arena = nullptr;
-  std::byte* counters = nullptr;
+  std::byte* words = nullptr;  ///< Counters, warnings received, and warnings being sent.
 };
 
 Heap& heap() {
@@ -41,38 +42,42 @@ device::Guard take_heap() {
 class NvshmemNetwork final : public PutNetwork {
  public:
   NvshmemNetwork(device::Context& context, Peers peers)
-      : ordinal_(context.properties().device.index),
-        peers_(std::move(peers)),
-        counter_bytes_(sizeof(std::uint64_t) * kChannels * peers_.size),
-        lease_(take_heap()),
-        abandoned_(make_host_transport(context)->allocate(sizeof(std::uint64_t)).memory) {
+      : ordinal_(context.properties().device.index), peers_(std::move(peers)), lease_(take_heap()) {
+    const std::size_t word_bytes = sizeof(std::uint64_t) * kSlots * (2 * peers_.size + 1);
     nvshmem::start(ordinal_, peers_);
-    replace(heap().counters, counter_bytes_);
+    replace(heap().words, word_bytes);
     flushes_ = !nvshmem::shares_a_gpu();
     check(nvshmem::load_await_kernel(), "loading the kernel that waits for signals");
+    check(load_seal_kernel(), "loading the kernel that reads warnings");
     const auto queue = context.make_queue();
-    check(cudaMemsetAsync(heap().counters, 0, counter_bytes_, stream_of(*queue)),
-          "clearing counters");
+    check(cudaMemsetAsync(heap().words, 0, word_bytes, stream_of(*queue)), "clearing counters");
     queue->synchronize();
     peers_.broadcast({});
+  }
+
+  NvshmemNetwork(const NvshmemNetwork&) = delete;
+  NvshmemNetwork& operator=(const NvshmemNetwork&) = delete;
+
+  ~NvshmemNetwork() override {
+    if (std::atomic_ref(*peers_.released).load() != 0) {
+      // Puts of the failed call may still arrive, so no later group may have the heap.
+      [[maybe_unused]] const auto* const kept = new (std::nothrow) device::Guard(lease_);
+    }
   }
 
   std::string name() const override { return "nvshmem"; }
   /// Across a network, puts, signals and waits are kernels of one thread.
   int processors() const override { return 2; }
 
-  void abandon() override {
-    // Puts of the failed call may still arrive, so no later group may have the heap.
-    [[maybe_unused]] const auto* const kept = new device::Guard(lease_);
-    std::atomic_ref(*abandoned()).store(1);
-  }
+  /// Waits watch the released word themselves.
+  void abandon() override {}
 
   std::byte* allocate(std::size_t bytes) override {
     replace(heap().arena, bytes);
     return heap().arena;
   }
 
-  bool maps(int peer) const override { return library().mapped(heap().counters, peer) != nullptr; }
+  bool maps(int peer) const override { return library().mapped(heap().words, peer) != nullptr; }
 
   std::byte* mapped_arena(int peer) const override {
     return static_cast<std::byte*>(library().mapped(heap().arena, peer));
@@ -88,9 +93,11 @@ class NvshmemNetwork final : public PutNetwork {
 
   void signal(std::span<const int> peers, int channel, std::uint64_t value,
               device::Queue& queue) override {
+    read_warnings(outgoing(channel), queue);
     for (const int peer : peers) {
-      library().signal(counter(peers_.rank, channel), value, Functions::kSignalSet, peer,
-                       queue.stream());
+      library().put_and_signal(warning(peers_.rank, channel), outgoing(channel),
+                               sizeof(std::uint64_t), counter(peers_.rank, channel), value,
+                               Functions::kSignalSet, peer, queue.stream());
     }
     // Otherwise a later, higher value could arrive first.
     library().quiet(queue.stream());
@@ -99,7 +106,7 @@ class NvshmemNetwork final : public PutNetwork {
   void wait(int peer, int channel, std::uint64_t value, device::Queue& queue) override {
     // The watchdog ends a wait long before this.
     const double most_seconds = 60 + 20 * peers_.timeout_seconds;
-    check(nvshmem::launch_await(counter(peer, channel), value, abandoned(), most_seconds,
+    check(nvshmem::launch_await(counter(peer, channel), value, peers_.released, most_seconds,
                                 stream_of(queue)),
           "enqueuing a wait for a signal");
     if (flushes_) {
@@ -108,11 +115,36 @@ class NvshmemNetwork final : public PutNetwork {
     }
   }
 
- private:
-  std::uint64_t* abandoned() const { return reinterpret_cast<std::uint64_t*>(abandoned_.get()); }
+  void warn(std::span<const int> peers, device::Queue& queue) override {
+    read_warnings(outgoing(kPutSlot), queue);
+    for (const int peer : peers) {
+      library().put(warning(peers_.rank, kPutSlot), outgoing(kPutSlot), sizeof(std::uint64_t), peer,
+                    queue.stream());
+    }
+    library().quiet(queue.stream());
+  }
 
-  static std::uint64_t* counter(int writer, int channel) {
-    return reinterpret_cast<std::uint64_t*>(heap().counters) + writer * kChannels + channel;
+  void heed(device::Queue& queue) override { read_warnings(nullptr, queue); }
+
+ private:
+  /// Each channel has a slot for warnings, and so have the puts. One queue writes a slot, so a
+  /// warning is never overwritten by an older word.
+  static constexpr int kPutSlot = kChannels;
+  static constexpr int kSlots = kChannels + 1;
+
+  static std::uint64_t* counter(int writer, int slot) {
+    return reinterpret_cast<std::uint64_t*>(heap().words) + writer * kSlots + slot;
+  }
+
+  std::uint64_t* warning(int writer, int slot) const { return counter(peers_.size + writer, slot); }
+  std::uint64_t* outgoing(int slot) const { return counter(2 * peers_.size, slot); }
+
+  /// Unless `passed_on` is null, it then becomes the released word.
+  void read_warnings(std::uint64_t* passed_on, device::Queue& queue) const {
+    Seals seals = {
+        .released = peers_.released, .received = warning(0, 0), .count = peers_.size * kSlots};
+    seals.outgoing = passed_on;
+    check(launch_seals(seals, stream_of(queue)), "enqueuing the reading of warnings");
   }
 
   /// `block` is part of the heap, which outlives every thread.
@@ -138,9 +170,7 @@ class NvshmemNetwork final : public PutNetwork {
 
   int ordinal_;
   Peers peers_;
-  std::size_t counter_bytes_;
   device::Guard lease_;
-  device::Memory abandoned_;  ///< A word of pinned host memory.
   bool flushes_ = false;
 };
 

@@ -13,7 +13,13 @@ class LateNetwork {
   explicit LateNetwork(int ranks);
 
   std::unique_ptr<transport::MessageNetwork> messages(int rank) const;
-  std::unique_ptr<transport::PutNetwork> puts(int rank) const;
+  /// `released` is the word of the rank's node; null if the test never sets one.
+  std::unique_ptr<transport::PutNetwork> puts(int rank, std::uint64_t* released = nullptr) const;
+  /// Works on the calling thread, and needs no queue.
+  std::unique_ptr<Messenger> messenger(int rank) const;
+
+  /// The peers that `warn` had named before the rank's latest puts.
+  std::vector<int> warned_before_puts(int rank) const;
 
   struct State;
 

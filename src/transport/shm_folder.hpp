@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+
+// seqweave keeps nothing in /dev/shm, but NCCL and NVSHMEM do.
+
+namespace seqweave::transport {
+
+/// This process's /dev/shm. Plain data.
+struct ShmFolder {
+  std::uint64_t file_system = 0;  ///< Tells the folders of one machine apart.
+  std::uint64_t free_bytes = 0;
+
+  static ShmFolder inspect();
+
+  /// Why NCCL cannot run that many ranks in it, and the cure; empty if it can.
+  std::string nccl_shortage(std::int64_t ranks) const;
+};
+
+/// The paths of the files in /dev/shm that this process has mapped, and that still have a name.
+std::set<std::string> mapped_shm_files();
+
+}  // namespace seqweave::transport

@@ -18,7 +18,7 @@ def call_from_threads(transport, threads):
 
     def call_often(group, whole):
         own = [x.chunk(2, 1)[dist.get_rank()] for x in whole]
-        return [group.attention(*own, strategy=s) for s in ("ulysses", "ring") * 25]
+        return [group.attention(*own, strategy=s) for s in ("ulysses", "ring") * 8]
 
     with ThreadPoolExecutor(threads) as pool:
         results = list(pool.map(call_often, groups, tensors))

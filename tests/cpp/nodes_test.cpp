@@ -132,13 +132,14 @@ class LateRank {
   void release() { std::atomic_ref(*board().released()).store(1); }
 
   /// Returns once the call has ended.
-  Numbers::Shard attend(const Case& given, const Numbers& numbers, const plan::Plan& plan) {
+  Numbers::Shard attend(const Case& given, const Numbers& numbers, const plan::Plan& plan,
+                        runtime::Pace pace = runtime::Pace::InStep) {
     Numbers::Shard video = numbers.video(*plain_, board().rank());
     const Numbers::Shard text = numbers.text(*plain_);
     runtime::Program program = executor_->compile(given.problem(), plan, *queue_);
     const device::Guard drained(&*executor_, [](auto* executor) { executor->drain(); });
     executor_->run(program, check_arguments(video.operands(), &text.operands(), {}, Device{}).call,
-                   *queue_);
+                   *queue_, pace);
     return video;
   }
 
@@ -240,13 +241,14 @@ TEST(Nodes, AMessengerThatHoldsTheHostCarriesTheRowsOfLateQueues) {
   for (std::uint64_t seed = 0; seed < 6 && !HasFailure(); ++seed) {
     const Case given = Case::random(seed + 100, 40);
     const Fabric fabric = scattered_nodes(given.ranks(), seed, Route::Message);
+    const runtime::Pace pace = seed < 4 ? runtime::Pace::Free : runtime::Pace::InStep;
     const Numbers numbers(given, seed);
     const Boards boards(fabric);
     const LateNetwork network(fabric.ranks);
     run_on_threads(fabric.ranks, [&](int rank) {
       LateRank late(boards, network, rank, {seed * 100 + rank, 50, seed % 2 == 0});
       for (const planner::Strategy strategy : kStrategies) {
-        late.attend(given, numbers, proved_plan(given.problem(), fabric, strategy)).check();
+        late.attend(given, numbers, proved_plan(given.problem(), fabric, strategy), pace).check();
       }
     });
     EXPECT_FALSE(HasFailure()) << "seed " << seed;

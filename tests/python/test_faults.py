@@ -189,32 +189,36 @@ def process_ids():
 
 
 def stop_a_node_in_mid_call(setting):
-    """Rank 0 never packs its rows, and the node that is to get them hears nothing of that."""
+    """Rank 0 packs its rows too late, and the node that is to get them hears nothing of that."""
     group, own = working_group(setting, short_timeout(setting))
     ids = process_ids()
     group.attention(*own, strategy="ring")
     torch.cuda.synchronize()
     dist.barrier()
-    _word = block_the_stream() if group.rank == 0 else None
-    out = group.attention(*own, strategy="ring")
-    if group.rank == 2:
-        os.kill(os.getpid(), signal.SIGSTOP)
-    outcome = None
-    if group.rank > 0:
-        outcome = bool(out.isnan().all()), message_of(group.attention, *own)
-    if group.rank == 1:
-        # The stopped node's GPU has time to finish.
-        time.sleep(2)
-        os.kill(ids[2], signal.SIGCONT)
-    dist.barrier()
+    gate = torch.zeros(1, dtype=torch.int32, pin_memory=True)
     if group.rank == 0:
-        os.kill(os.getpid(), signal.SIGKILL)
+        block_the_stream(gate)
+    outcome = None
+    try:
+        out = group.attention(*own, strategy="ring")
+        if group.rank == 2:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if group.rank > 0:
+            outcome = bool(out.isnan().all()), message_of(group.attention, *own)
+    finally:
+        if group.rank == 1:
+            # The stopped node's GPU has time to finish.
+            time.sleep(2)
+            os.kill(ids[2], signal.SIGCONT)
+    dist.barrier()
+    gate[0] = 1
+    group.close()
     return outcome
 
 
 @on(*GPU_SETTINGS[2:])
 def test_a_stopped_node_takes_no_rows_of_a_failed_call_for_an_answer(setting):
-    for spoiled, message in run_ranks(3, stop_a_node_in_mid_call, setting, lost=[0])[1:]:
+    for spoiled, message in run_ranks(3, stop_a_node_in_mid_call, setting)[1:]:
         assert spoiled
         assert "takes no more calls" in message
 

@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// An exchange holds the host until its messages have arrived. That cannot deadlock: all ranks
-/// enqueue in the plan's order, and a queue waits only for what has been enqueued.
+/// enqueue in the plan's order, so the queue waits only for work that comes before this exchange.
 class MessengerNetwork final : public MessageNetwork {
  public:
   MessengerNetwork(std::unique_ptr<Messenger> messenger, device::Context& context, Peers peers)

@@ -1,17 +1,36 @@
 #include "plan/builder.hpp"
 
 #include <numeric>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 
 namespace seqweave::plan {
 namespace {
 
-/// The caller's tensors are either only read or written once, so they order nothing.
-void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
-  if (address && !is_tensor(address.space())) {
-    ranges.push_back(address.span(bytes));
+/// Visits the union of the ranges in order, and leaves none.
+template <class Visit>
+void drain(std::vector<ByteRange>& ranges, const Visit& visit) {
+  if (!std::ranges::is_sorted(ranges, {}, &ByteRange::begin)) {
+    std::ranges::sort(ranges, {}, &ByteRange::begin);
   }
+  for (auto next = ranges.begin(); next != ranges.end();) {
+    ByteRange joined = *next++;
+    for (; next != ranges.end() && next->begin <= joined.end; ++next) {
+      joined.end = std::max(joined.end, next->end);
+    }
+    if (!joined.empty()) {
+      visit(joined);
+    }
+  }
+  ranges.clear();
+}
+
+int lane_number(int rank, Lane lane) { return rank * kLanes + static_cast<int>(lane); }
+
+/// The first of some ordered buffers that does not begin before `address`.
+auto first_from(auto& buffers, Address address) {
+  return std::ranges::lower_bound(buffers, address.span(0).begin, {}, &ByteRange::begin);
 }
 
 std::int64_t rank_of(ByteRange bytes) {
@@ -20,14 +39,28 @@ std::int64_t rank_of(ByteRange bytes) {
 
 }  // namespace
 
+void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
+  if (!address || is_tensor(address.space()) || address.space() == Space::Wire) {
+    return;
+  }
+  const ByteRange range = address.span(bytes);
+  if (!ranges.empty() && ranges.back().end == range.begin) {
+    ranges.back().end = range.end;
+  } else {
+    ranges.push_back(range);
+  }
+}
+
 Builder::Builder(const Shape& shape, int ranks, bool overlap)
     : plan_{.shape = shape, .footprints = std::vector<Footprint>(ranks), .operations = {}},
       overlap_(overlap),
-      involved_(ranks),
-      element_row_bytes_(row_bytes(shape, RowKind::Elements)),
-      granule_bytes_(std::lcm(element_row_bytes_, 256)),
-      users_(ranks),
-      awaited_(static_cast<std::size_t>(ranks) * kLanes) {}
+      granule_bytes_(std::lcm(row_bytes(shape, RowKind::Elements), 256)),
+      books_(ranks),
+      latest_(static_cast<std::size_t>(ranks) * kLanes, -1) {
+  for (std::size_t kind = 0; kind < kRowKinds; ++kind) {
+    row_bytes_[kind] = row_bytes(shape, static_cast<RowKind>(kind));
+  }
+}
 
 Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
   if (bytes == 0) {
@@ -36,190 +69,191 @@ Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
   bytes = round_up(bytes, granule_bytes_);
   // The first gap that fits. The buffers of the next memory are too far away to end a gap.
   Address start(rank, space, 0);
-  for (auto live = live_bytes_.lower_bound(start);
-       live != live_bytes_.end() && live->first - start < bytes; ++live) {
-    start = live->first + live->second;
+  std::vector<ByteRange>& buffers = books_[rank].buffers;
+  auto next = first_from(buffers, start);
+  for (; next != buffers.end() && next->begin < start.span(bytes).end; ++next) {
+    start = start + (next->end - start.span(0).begin);
   }
-  live_bytes_.emplace(start, bytes);
+  buffers.insert(next, start.span(bytes));
   Footprint& footprint = plan_.footprints[rank];
   std::int64_t& peak = space == Space::Arena ? footprint.arena_bytes : footprint.staging_bytes;
   peak = std::max(peak, start.offset_bytes() + bytes);
   return start;
 }
 
-void Builder::release(Address buffer) { live_bytes_.erase(buffer); }
+void Builder::release(Address buffer) {
+  std::vector<ByteRange>& buffers = books_[buffer.rank()].buffers;
+  const auto found = first_from(buffers, buffer);
+  if (found != buffers.end() && found->begin == buffer.span(0).begin) {
+    buffers.erase(found);
+  }
+}
 
 std::int64_t Builder::arena_in_use(int rank) const {
-  return std::accumulate(live_bytes_.lower_bound({rank, Space::Arena, 0}),
-                         live_bytes_.lower_bound({rank, Space::Staging, 0}), std::int64_t{0},
-                         [](std::int64_t sum, const auto& live) { return sum + live.second; });
+  const std::vector<ByteRange>& buffers = books_[rank].buffers;
+  return std::accumulate(buffers.begin(), first_from(buffers, {rank, Space::Staging, 0}),
+                         std::int64_t{0},
+                         [](std::int64_t sum, ByteRange buffer) { return sum + buffer.size(); });
 }
 
 void Builder::add(int rank, Lane lane, Copy copy) {
-  std::vector<ByteRange> reads;
-  std::vector<ByteRange> writes;
   for (const CopyRun& run : copy.runs) {
-    note(reads, run.from, bytes(run.rows, run.kind));
-    note(writes, run.to, bytes(run.rows, run.kind));
+    note(reads_, run.from, bytes(run.rows, run.kind));
+    note(writes_, run.to, bytes(run.rows, run.kind));
   }
   if (!copy.runs.empty()) {
-    append({rank, lane, std::move(copy), {}}, std::move(reads), std::move(writes));
+    append({rank, lane, std::move(copy), {}});
   }
 }
 
-void Builder::add_messages(std::span<const CopyRun> runs) {
-  if (runs.empty()) {
+void Builder::add_messages(std::vector<Copy> sends) {
+  std::vector<std::size_t> counts(plan_.ranks());
+  for (const Copy& send : sends) {
+    for (const CopyRun& run : send.runs) {
+      ++counts[run.to.rank()];
+    }
+  }
+  if (std::ranges::max(counts) == 0) {
     return;
   }
-  std::map<int, std::vector<CopyRun>> sends;
-  std::map<int, std::vector<CopyRun>> receives;
-  for (const CopyRun& run : runs) {
-    const Address wire = Address::wire(run.from.rank(), run.to.rank());
-    std::int64_t& sent_bytes = sent_bytes_[wire];
-    sends[run.from.rank()].push_back({run.from, wire + sent_bytes, run.rows, run.kind});
-    receives[run.to.rank()].push_back({wire + sent_bytes, run.to, run.rows, run.kind});
-    sent_bytes += bytes(run.rows, run.kind);
+  std::vector<Copy> receives(plan_.ranks());
+  for (int rank = 0; rank < plan_.ranks(); ++rank) {
+    receives[rank].runs.reserve(counts[rank]);
+    sends[rank].batch = receives[rank].batch = batches_;
   }
-  for (auto* side : {&sends, &receives}) {
-    for (auto& [rank, messages] : *side) {
-      add(rank, Lane::Network, Copy{std::move(messages), batches_});
+  for (int sender = 0; sender < plan_.ranks(); ++sender) {
+    Books& books = books_[sender];
+    for (CopyRun& run : sends[sender].runs) {
+      books.sent_bytes.resize(plan_.ranks());
+      const int receiver = run.to.rank();
+      const Address wire = Address::wire(sender, receiver) + books.sent_bytes[receiver];
+      receives[receiver].runs.push_back({wire, std::exchange(run.to, wire), run.rows, run.kind});
+      books.sent_bytes[receiver] += bytes(run.rows, run.kind);
     }
+    books.last_send = {lane_number(sender, Lane::Network),
+                       static_cast<std::int32_t>(plan_.operations.size())};
+    add(sender, Lane::Network, std::move(sends[sender]));
+  }
+  for (int receiver = 0; receiver < plan_.ranks(); ++receiver) {
+    add(receiver, Lane::Network, std::move(receives[receiver]));
   }
   ++batches_;
 }
 
 void Builder::add(int rank, Merge merge) {
-  std::vector<ByteRange> reads;
-  std::vector<ByteRange> writes;
   for (const MergeRun& run : merge.runs) {
-    note(reads, run.states, bytes(run.parts * run.rows, RowKind::State));
-    note(writes, run.output, bytes(run.rows));
-    note(writes, run.lse, bytes(run.rows, RowKind::Lse));
+    note(reads_, run.states, bytes(run.parts * run.rows, RowKind::State));
+    note(writes_, run.output, bytes(run.rows));
+    note(writes_, run.lse, bytes(run.rows, RowKind::Lse));
   }
   if (!merge.runs.empty()) {
-    append({rank, Lane::Compute, std::move(merge), {}}, std::move(reads), std::move(writes));
+    append({rank, Lane::Compute, std::move(merge), {}});
   }
 }
 
 void Builder::add(int rank, Summarise summarise) {
   const Extent written = summarise.summaries;
   if (written.bytes > 0) {
-    append({rank, Lane::Compute, summarise, {}}, {}, {written.address.span(written.bytes)});
+    note(writes_, written.address, written.bytes);
+    append({rank, Lane::Compute, summarise, {}});
   }
 }
 
 void Builder::add(int rank, Choose choose) {
-  std::vector<ByteRange> reads;
   for (const Extent& summaries : choose.summaries) {
-    note(reads, summaries.address, summaries.bytes);
+    note(reads_, summaries.address, summaries.bytes);
   }
-  const ByteRange means = choose.means.address.span(choose.means.bytes);
-  append({rank, Lane::Compute, std::move(choose), {}}, std::move(reads), {means});
+  note(writes_, choose.means.address, choose.means.bytes);
+  append({rank, Lane::Compute, std::move(choose), {}});
 }
 
 void Builder::add(int rank, FindCentres find) {
-  append({rank, Lane::Compute, find, {}}, {}, {find.centres.span(bytes(centre_rows(shape())))});
+  note(writes_, find.centres, bytes(centre_rows(shape())));
+  append({rank, Lane::Compute, find, {}});
 }
 
 void Builder::add(int rank, Code code) {
-  std::vector<ByteRange> reads;
-  std::vector<ByteRange> writes;
   for (const CodeRun& run : code.runs) {
-    note(reads, run.centre, bytes(1));
-    note(writes, run.plain, bytes(run.rows));
-    note(code.encodes() ? writes : reads, run.coded, bytes(run.rows, RowKind::Coded));
+    note(reads_, run.centre, bytes(1));
+    note(writes_, run.plain, bytes(run.rows));
+    note(code.encodes() ? writes_ : reads_, run.coded, bytes(run.rows, RowKind::Coded));
   }
   if (!code.runs.empty()) {
-    append({rank, Lane::Compute, std::move(code), {}}, std::move(reads), std::move(writes));
+    append({rank, Lane::Compute, std::move(code), {}});
   }
 }
 
-void Builder::add(int rank, Attend attend, std::vector<ByteRange> keys_read) {
-  std::vector<ByteRange> writes;
+void Builder::add(int rank, Attend attend, const std::vector<ByteRange>& keys_read) {
+  if (attend.queries.empty()) {
+    return;
+  }
+  reads_ = keys_read;
   for (const QueryRun& run : attend.queries) {
-    note(keys_read, run.query, bytes(run.rows));
-    note(keys_read, run.mask_row, bytes(1, RowKind::MaskRow));
-    note(keys_read, run.state_in, bytes(run.rows, RowKind::State));
-    note(writes, run.state_out, bytes(run.rows, RowKind::State));
-    note(writes, run.output, bytes(run.rows));
-    note(writes, run.lse, bytes(run.rows, RowKind::Lse));
+    note(reads_, run.query, bytes(run.rows));
+    note(reads_, run.mask_row, bytes(1, RowKind::MaskRow));
+    note(reads_, run.state_in, bytes(run.rows, RowKind::State));
+    note(writes_, run.state_out, bytes(run.rows, RowKind::State));
+    note(writes_, run.output, bytes(run.rows));
+    note(writes_, run.lse, bytes(run.rows, RowKind::Lse));
   }
-  if (!attend.queries.empty()) {
-    append({rank, Lane::Compute, std::move(attend), {}}, std::move(keys_read), std::move(writes));
-  }
+  append({rank, Lane::Compute, std::move(attend), {}});
 }
 
-void Builder::append(Operation operation, std::vector<ByteRange> reads,
-                     std::vector<ByteRange> writes) {
-  const auto self = static_cast<std::int32_t>(plan_.operations.size());
-  lanes_.push_back(operation.rank * kLanes + static_cast<int>(operation.lane));
-  plan_.operations.push_back(std::move(operation));
-  const int own_lane = lane_of(self);
+void Builder::append(Operation operation) {
+  const User self = {lane_number(operation.rank, operation.lane),
+                     static_cast<std::int32_t>(plan_.operations.size())};
+  earlier_.clear();
+  drain(reads_, [&](ByteRange range) { books_[rank_of(range)].usage.read(range, self, earlier_); });
+  drain(writes_,
+        [&](ByteRange range) { books_[rank_of(range)].usage.write(range, self, earlier_); });
 
-  std::map<int, std::int32_t> latest;
-  const auto depend_on = [&](std::int32_t earlier) {
-    if (earlier >= 0 && lane_of(earlier) != own_lane) {
-      std::int32_t& known = latest.try_emplace(lane_of(earlier), earlier).first->second;
-      known = std::max(known, earlier);
-    }
-  };
-  const RangeSet<ByteRange> read_set(std::move(reads));
-  for (const ByteRange range : read_set.ranges()) {
-    users_[rank_of(range)].visit(range, [&](ByteRange, Users& users) {
-      depend_on(users.writer);
-      std::erase_if(users.readers, [&](auto reader) { return lane_of(reader) == own_lane; });
-      users.readers.push_back(self);
-    });
-  }
-  const RangeSet<ByteRange> write_set(std::move(writes));
-  for (const ByteRange range : write_set.ranges()) {
-    users_[rank_of(range)].visit(range, [&](ByteRange, const Users& users) {
-      // Each reader already waited for the writer.
-      if (users.readers.empty()) {
-        depend_on(users.writer);
-      }
-      std::ranges::for_each(users.readers, depend_on);
-    });
-    users_[rank_of(range)].assign(range, {.writer = self, .readers = {}});
-  }
-
-  const Operation& added = plan_.operations.back();
+  Frontier& involved = books_[operation.rank].involved;
   if (!overlap_) {
-    for (const auto& [lane, last] : involved_[added.rank]) {
-      if ((added.lane == Lane::Compute) != (plan_.operations[last].lane == Lane::Compute)) {
-        depend_on(last);
+    std::ranges::copy_if(involved.users(), std::back_inserter(earlier_), [&](User last) {
+      return (operation.lane == Lane::Compute) !=
+             (plan_.operations[last.operation].lane == Lane::Compute);
+    });
+  }
+  involved.advance(self);
+  if (const auto* copy = std::get_if<Copy>(&operation.action)) {
+    int written = operation.rank;
+    for (const CopyRun& run : copy->runs) {
+      if (run.from.space() == Space::Wire) {
+        earlier_.push_back(books_[run.from.rank()].last_send);
+      }
+      if (std::exchange(written, run.to.rank()) != run.to.rank()) {
+        books_[written].involved.advance(self);
       }
     }
   }
-  involved_[added.rank][own_lane] = self;
-  if (const auto* copy = std::get_if<Copy>(&added.action)) {
-    for (const CopyRun& run : copy->runs) {
-      involved_[run.to.rank()][own_lane] = self;
-    }
-  }
-
-  for (const auto& [lane, earlier] : latest) {
-    await(own_lane, earlier, plan_.operations.back().after);
-  }
+  operation.after = await(self.lane, earlier_);
+  plan_.operations.push_back(std::move(operation));
 }
 
-void Builder::await(int lane, std::int32_t earlier, std::vector<std::int32_t>& waits) {
-  std::int32_t& awaited = awaited_[lane].try_emplace(lane_of(earlier), -1).first->second;
-  if (earlier > awaited) {
-    awaited = earlier;
-    waits.push_back(earlier);
+std::vector<std::int32_t> Builder::await(int lane, const std::vector<User>& earlier) {
+  lanes_.clear();
+  for (const User user : earlier) {
+    if (user.lane != lane) {
+      if (latest_[user.lane] < 0) {
+        lanes_.push_back(user.lane);
+      }
+      latest_[user.lane] = std::max(latest_[user.lane], user.operation);
+    }
   }
+  std::ranges::sort(lanes_);
+  std::vector<std::int32_t> waits;
+  for (const int other : lanes_) {
+    const User latest = {other, std::exchange(latest_[other], -1)};
+    if (books_[lane / kLanes].awaited[lane % kLanes].advance(latest)) {
+      waits.push_back(latest.operation);
+    }
+  }
+  return waits;
 }
 
 Plan Builder::finish() && {
-  plan_.ends.resize(plan_.ranks());
   for (int rank = 0; rank < plan_.ranks(); ++rank) {
-    const int compute = rank * kLanes + static_cast<int>(Lane::Compute);
-    for (const auto& [lane, last] : involved_[rank]) {
-      if (lane != compute) {
-        await(compute, last, plan_.ends[rank]);
-      }
-    }
+    plan_.ends.push_back(await(lane_number(rank, Lane::Compute), books_[rank].involved.users()));
   }
   return std::move(plan_);
 }

@@ -1,14 +1,16 @@
 #pragma once
 
-#include <map>
-#include <span>
-#include <unordered_map>
+#include <array>
 #include <vector>
 
-#include "base/byte_map.hpp"
 #include "plan/plan.hpp"
+#include "plan/usage.hpp"
 
 namespace seqweave::plan {
+
+/// Adds bytes to those that an operation reads or writes, if they can order it. The caller's
+/// tensors are either only read or written once, and a message follows its send alone.
+void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes);
 
 /// Writes a plan as if it were one sequential program. It places buffers, reuses their memory,
 /// and derives each operation's dependencies from the bytes that it reads and writes.
@@ -19,7 +21,7 @@ class Builder {
 
   const Shape& shape() const { return plan_.shape; }
   std::int64_t bytes(std::int64_t rows, RowKind kind = RowKind::Elements) const {
-    return rows * (kind == RowKind::Elements ? element_row_bytes_ : row_bytes(plan_.shape, kind));
+    return rows * row_bytes_[static_cast<std::size_t>(kind)];
   }
 
   /// A buffer in an arena or in staging memory, aligned to 256 bytes and to whole element rows.
@@ -31,8 +33,9 @@ class Builder {
   /// The bytes of the rank's arena that are not released.
   std::int64_t arena_in_use(int rank) const;
 
-  /// Adds one batch of messages, one for each run between the arenas of two ranks.
-  void add_messages(std::span<const CopyRun> runs);
+  /// Adds one batch of messages, one for each run between the arenas of two ranks. `sends` is by
+  /// sender.
+  void add_messages(std::vector<Copy> sends);
 
   /// An action without runs is dropped.
   void add(int rank, Lane lane, Copy copy);
@@ -42,34 +45,42 @@ class Builder {
   void add(int rank, FindCentres find);
   void add(int rank, Code code);
   /// `keys_read` covers the keys, values and flags: far fewer ranges than there are key runs.
-  void add(int rank, Attend attend, std::vector<ByteRange> keys_read);
+  void add(int rank, Attend attend, const std::vector<ByteRange>& keys_read);
 
   Plan finish() &&;
 
  private:
-  struct Users {
-    std::int32_t writer = -1;
-    std::vector<std::int32_t> readers;  ///< Since that write; the latest of each lane.
+  /// What is kept for each rank, so that no search gets longer with their number.
+  struct Books {
+    std::vector<ByteRange> buffers;  ///< Those not released, in order.
+    Usage usage;
+    /// The last operation of each lane that is the rank's own or writes to its memory.
+    Frontier involved;
+    std::array<Frontier, kLanes> awaited;  ///< What each of its lanes has waited for.
+    std::vector<std::int64_t> sent_bytes;  ///< By receiver, once it has sent a message.
+    User last_send;                        ///< Of messages.
   };
 
-  void append(Operation operation, std::vector<ByteRange> reads, std::vector<ByteRange> writes);
-  /// Adds `earlier` to `waits` unless the lane has waited for it already.
-  void await(int lane, std::int32_t earlier, std::vector<std::int32_t>& waits);
-  int lane_of(std::int32_t operation) const { return lanes_[operation]; }
+  static constexpr std::size_t kRowKinds = static_cast<std::size_t>(RowKind::Coded) + 1;
+
+  /// The operation touches `reads_` and `writes_`, which this empties.
+  void append(Operation operation);
+  /// Of `earlier`, the latest of each other lane, unless `lane` has waited for it already.
+  std::vector<std::int32_t> await(int lane, const std::vector<User>& earlier);
 
   Plan plan_;
-  std::vector<int> lanes_;  ///< By operation, numbered over all ranks.
   bool overlap_;
-  /// For each rank, the last operation of each lane that is its own or writes to its memory.
-  std::vector<std::map<int, std::int32_t>> involved_;
-  std::int64_t element_row_bytes_;  ///< Wanted for each of millions of runs.
+  std::array<std::int64_t, kRowKinds> row_bytes_{};  ///< Wanted for each of millions of runs.
   std::int64_t granule_bytes_;
-  std::map<Address, std::int64_t> live_bytes_;
-  std::map<Address, std::int64_t> sent_bytes_;  ///< By wire.
   std::int32_t batches_ = 0;
-  std::vector<ByteMap<Users>> users_;  ///< By rank, which keeps each search short.
-  /// For each lane of each rank, the latest operation of each other lane that it has waited for.
-  std::vector<std::unordered_map<int, std::int32_t>> awaited_;
+  std::vector<Books> books_;
+
+  // Of the operation in hand. They are members only to keep their memory.
+  std::vector<ByteRange> reads_;
+  std::vector<ByteRange> writes_;
+  std::vector<User> earlier_;
+  std::vector<int> lanes_;
+  std::vector<std::int32_t> latest_;  ///< By lane; negative for all but `lanes_`.
 };
 
 }  // namespace seqweave::plan

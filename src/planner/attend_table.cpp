@@ -9,7 +9,6 @@ namespace {
 
 using plan::Address;
 using plan::RowKind;
-using plan::Space;
 
 /// A range of an operation's key runs.
 using KeyList = std::pair<std::int32_t, std::int32_t>;
@@ -28,105 +27,105 @@ class Table {
         problem_(problem),
         residency_(residency),
         step_(step),
-        everything_(TokenRange{0, problem.text().end}) {}
+        everything_{0, problem.text().end} {}
 
-  void add(int worker, const Task& task, Address flags) {
-    const Residency::Holdings& holdings = residency_.holdings(worker, task.plane);
-    const std::vector<KeySource> sources = find_sources(holdings, task, flags);
-    const Pattern& pattern = problem_.pattern(task.plane);
+  void add(int plane, const Residency::Operands& operands, Address flags) {
+    find_sources(operands, plane, flags);
+    const Pattern& pattern = problem_.pattern(plane);
     std::map<std::ptrdiff_t, KeyList> band_keys;
-    for (const int owner : task.query_owners) {
-      const Piece* queries = holdings.find(Space::Query, owner);
-      if (queries == nullptr) {
-        continue;
+    const auto keys_of = [&](std::ptrdiff_t band) {
+      const auto [entry, added] = band_keys.try_emplace(band);
+      if (added) {
+        entry->second = problem_.is_dynamic() ? add_keys({&everything_, 1}, true)
+                                              : add_keys(pattern.keys(band).ranges(), false);
       }
-      if (owner == kText) {
-        add_queries(*queries, 0, queries->layout->rows(), add_keys(sources, everything_, false),
-                    {});
-        continue;
+      return entry->second;
+    };
+    for (const Residency::QuerySpan span : operands.queries) {
+      const Queries& queries = *span.first;
+      if (queries.owner == kText) {
+        add_queries(queries, 0, span.layout->rows(), add_keys({&everything_, 1}, false), {});
+      } else if (problem_.is_dynamic()) {
+        add_dynamic_queries(queries, keys_of(0));
+      } else if (const auto only = span.layout->holder_among(pattern.bands())) {
+        add_queries(queries, 0, span.layout->rows(), keys_of(*only), {});
+      } else {
+        std::int64_t row = 0;
+        for_each_overlap(span.layout->tokens().ranges(), pattern.bands(),
+                         [&](TokenRange run, std::ptrdiff_t band) {
+                           add_queries(queries, row, run.size(), keys_of(band), {});
+                           row += run.size();
+                         });
       }
-      std::int64_t row = 0;
-      if (problem_.is_dynamic()) {
-        const auto [entry, added] = band_keys.try_emplace(0);
-        if (added) {
-          entry->second = add_keys(sources, everything_, true);
-        }
-        add_dynamic_queries(*queries, entry->second);
-        continue;
-      }
-      for_each_overlap(queries->layout->tokens().ranges(), pattern.bands(),
-                       [&](TokenRange run, std::ptrdiff_t band) {
-                         const auto [entry, added] = band_keys.try_emplace(band);
-                         if (added) {
-                           entry->second = add_keys(sources, pattern.keys(band), false);
-                         }
-                         add_queries(*queries, row, run.size(), entry->second, {});
-                         row += run.size();
-                       });
     }
   }
 
   void finish(plan::Builder& builder, int worker) {
     attend_.keys.assign(keys_.begin(), keys_.end());
-    builder.add(worker, std::move(attend_), std::move(keys_read_));
+    builder.add(worker, std::move(attend_), keys_read_);
   }
 
  private:
-  std::vector<KeySource> find_sources(const Residency::Holdings& holdings, const Task& task,
-                                      Address flags) {
-    std::vector<KeySource> sources;
-    for (const int owner : task.key_owners) {
-      KeySource source = {holdings.find(Space::Key, owner), holdings.find(Space::Value, owner), {}};
-      if (source.keys == nullptr) {
-        continue;
-      }
+  void find_sources(const Residency::Operands& operands, int plane, Address flags) {
+    sources_.clear();
+    for (const Piece* keys : operands.keys) {
+      KeySource source = {keys, operands.values[sources_.size()], {}};
+      const int owner = keys->owner;
       if (const auto index = residency_.flags_index(owner)) {
         const std::int64_t rows = residency_.shard(owner).rows();
-        source.flags = flags + (*index + task.plane / problem_.shape().heads * rows);
+        source.flags = flags + (*index + plane / problem_.shape().heads * rows);
         keys_read_.push_back(source.flags.span(rows));
       }
-      for (const Piece* piece : {source.keys, source.values}) {
-        if (piece->rows.space() == Space::Arena) {
-          keys_read_.push_back(piece->rows.span(builder_.bytes(piece->layout->rows())));
-        }
-      }
-      sources.push_back(source);
+      sources_.push_back(source);
     }
-    return sources;
+    for (const auto tensor : {&KeySource::keys, &KeySource::values}) {
+      for (const KeySource& source : sources_) {
+        const Piece& piece = *(source.*tensor);
+        plan::note(keys_read_, piece.rows, builder_.bytes(piece.layout->rows()));
+      }
+    }
   }
 
   /// Lists the `wanted` keys and the text among the sources, and returns where the list is. With
   /// `by_block`, no run crosses a block of the dynamic mask.
-  KeyList add_keys(const std::vector<KeySource>& sources, const TokenSet& wanted, bool by_block) {
+  KeyList add_keys(std::span<const TokenRange> wanted, bool by_block) {
     const std::size_t begin = keys_.size();
-    for (const KeySource& source : sources) {
+    for (const KeySource& source : sources_) {
       const int owner = source.keys->owner;
-      const auto add_run = [&](TokenRange run, std::int64_t row, std::int64_t block) {
-        const plan::KeyRun next = {
-            source.keys->rows + builder_.bytes(row), source.values->rows + builder_.bytes(row),
-            source.flags ? source.flags + residency_.shard(owner).row_of(run.begin) : Address(),
-            static_cast<std::int32_t>(run.size()), static_cast<std::int32_t>(block)};
+      const auto add_run = [&](std::int64_t row, std::int64_t shard_row, std::int64_t rows,
+                               std::int64_t block) {
+        const plan::KeyRun next = {source.keys->rows + builder_.bytes(row),
+                                   source.values->rows + builder_.bytes(row),
+                                   source.flags + shard_row, static_cast<std::int32_t>(rows),
+                                   static_cast<std::int32_t>(block)};
         if (keys_.size() > begin && continues(keys_.back(), next)) {
           keys_.back().rows += next.rows;
         } else {
           keys_.push_back(next);
         }
       };
-      const TokenSet& tokens = owner == kText ? everything_ : wanted;
-      source.keys->layout->for_each_run(tokens.ranges(), [&](TokenRange run, std::int64_t row) {
+      const TokenLayout& layout = *source.keys->layout;
+      const auto tokens = owner == kText ? std::span<const TokenRange>(&everything_, 1) : wanted;
+      if (!by_block && !source.flags && layout.holder_among(tokens)) {
+        add_run(0, 0, layout.rows(), -1);
+        continue;
+      }
+      layout.for_each_run(tokens, [&](TokenRange run, std::int64_t row) {
+        const std::int64_t shard_row = source.flags ? residency_.shard(owner).row_of(run.begin) : 0;
         if (!by_block || owner == kText) {
-          add_run(run, row, -1);
+          add_run(row, shard_row, run.size(), -1);
           return;
         }
         for_each_block(run, problem_.shape().key_block_size, [&](auto block, TokenRange part) {
-          add_run(part, row + part.begin - run.begin, block);
+          const std::int64_t skipped = part.begin - run.begin;
+          add_run(row + skipped, shard_row + skipped, part.size(), block);
         });
       });
     }
     return {begin, keys_.size()};
   }
 
-  void add_dynamic_queries(const Piece& piece, KeyList keys) {
+  void add_dynamic_queries(const Queries& piece, KeyList keys) {
     std::int64_t row = 0;
     std::int64_t mask_row = -1;
     std::int64_t previous_block = -1;
@@ -140,7 +139,7 @@ class Table {
     }
   }
 
-  void add_queries(const Piece& piece, std::int64_t row, std::int64_t rows, KeyList keys,
+  void add_queries(const Queries& piece, std::int64_t row, std::int64_t rows, KeyList keys,
                    Address mask_row) {
     plan::QueryRun run{piece.plane, keys.first, keys.second, rows, piece.rows};
     run.mask_row = mask_row;
@@ -189,7 +188,8 @@ class Table {
   const Problem& problem_;
   const Residency& residency_;
   int step_;
-  TokenSet everything_;
+  TokenRange everything_;
+  std::vector<KeySource> sources_;  ///< Of the task in hand.
   plan::Attend attend_;
   std::deque<plan::KeyRun> keys_;  ///< Most of a plan; a vector would grow to twice their size.
   std::vector<ByteRange> keys_read_;
@@ -200,8 +200,8 @@ class Table {
 void add_attend(plan::Builder& builder, const Problem& problem, const Residency& residency,
                 int step, int worker, const std::vector<Task>& tasks, Address flags) {
   Table table(builder, problem, residency, step);
-  for (const Task& task : tasks) {
-    table.add(worker, task, flags);
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    table.add(tasks[task].plane, residency.operands(step, worker, task), flags);
   }
   table.finish(builder, worker);
 }

@@ -1,7 +1,6 @@
 #include "planner/inputs.hpp"
 
 #include "planner/parcels.hpp"
-#include "planner/routing.hpp"
 
 namespace seqweave::planner {
 
@@ -26,12 +25,17 @@ Inputs::Inputs(const Draft& draft, bool gate_keys)
 
 void Inputs::fetch(int step) {
   const int ranks = draft_.problem.ranks();
-  Wave wave{std::vector<plan::Copy>(ranks), std::vector<plan::Code>(ranks)};
+  Wave wave{std::vector<plan::Copy>(ranks), std::vector<plan::Code>(ranks), Transfers(ranks),
+            Transfers(ranks)};
   if (step == 0) {
     share_flags(wave);
     pack_mask_rows(wave);
     if (coding_) {
-      coding_->share_centres(wave.transfers);
+      std::vector<CopyRun> centres;
+      coding_->share_centres(centres);
+      for (const CopyRun& run : centres) {
+        wave.transfers[run.from.rank()].push_back(run);
+      }
     }
   }
   std::vector<std::vector<const Piece*>> wanted_from(ranks);
@@ -39,10 +43,12 @@ void Inputs::fetch(int step) {
     place(step, worker);
   }
   for (int worker = 0; worker < ranks; ++worker) {
-    for (Piece* piece : draft_.residency.arriving(step, worker)) {
-      if (draft_.problem.is_dynamic() && piece->tensor == Space::Query && piece->owner != kText) {
-        fetch_mask_rows(worker, *piece, wave);
+    for (Queries* queries : draft_.residency.starting(step, worker)) {
+      if (draft_.problem.is_dynamic() && queries->owner != kText) {
+        fetch_mask_rows(worker, *queries, wave);
       }
+    }
+    for (const Piece* piece : draft_.residency.arriving(step, worker)) {
       if (is_in_place(draft_.problem, *piece)) {
         continue;
       }
@@ -50,11 +56,8 @@ void Inputs::fetch(int step) {
         gather(draft_.residency.shard(piece->owner),
                draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
                piece->rows, RowKind::Elements, wave.packs[worker].runs);
-      } else if (piece->relay) {
-        const Piece* held = draft_.residency.holdings(*piece->relay, piece->plane)
-                                .find(piece->tensor, piece->owner);
-        gather(*held->layout, held->travelled, *piece->layout, piece->travelled, kind_of(*piece),
-               held->first_step == step ? wave.forwards : wave.transfers, gated_plane(*piece));
+      } else if (piece->source != nullptr) {
+        send_from_relay(*piece, wave);
       } else {
         wanted_from[piece->owner].push_back(piece);
       }
@@ -130,7 +133,7 @@ void Inputs::share_flags(Wave& wave) const {
         wave.packs[rank].runs.push_back(
             {draft_.caller(rank, owner, Space::Valid, 0), to, count, RowKind::Byte});
       } else {
-        wave.transfers.push_back({flags_[owner] + *index, to, count, RowKind::Byte});
+        wave.transfers[owner].push_back({flags_[owner] + *index, to, count, RowKind::Byte});
       }
     }
   }
@@ -148,7 +151,7 @@ void Inputs::pack_mask_rows(Wave& wave) {
   }
 }
 
-void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
+void Inputs::fetch_mask_rows(int worker, Queries& queries, Wave& wave) {
   const std::int64_t rows = draft_.problem.shard(queries.owner).query_blocks.size();
   const std::int64_t bytes = draft_.builder.bytes(rows, RowKind::MaskRow);
   const Address packed = mask_rows_[queries.owner] + queries.plane * bytes;
@@ -156,7 +159,7 @@ void Inputs::fetch_mask_rows(int worker, Piece& queries, Wave& wave) {
   if (queries.owner != worker) {
     queries.mask_rows = draft_.builder.allocate(worker, Space::Arena, bytes);
     buffers_by_last_step_[queries.last_step].push_back(queries.mask_rows);
-    wave.transfers.push_back({packed, queries.mask_rows, rows, RowKind::MaskRow});
+    wave.transfers[queries.owner].push_back({packed, queries.mask_rows, rows, RowKind::MaskRow});
   }
 }
 
@@ -200,6 +203,14 @@ Address Inputs::lay_out(int worker, const std::vector<Piece*>& pieces, RowKind k
   return buffer;
 }
 
+void Inputs::send_from_relay(const Piece& piece, Wave& wave) const {
+  const Piece& held = *piece.source;
+  const bool is_new_convoy = piece.layout->rows() > held.layout->rows();
+  Transfers& transfers = held.first_step == piece.first_step ? wave.forwards : wave.transfers;
+  gather(*(is_new_convoy ? piece : held).layout, held.travelled, *piece.layout, piece.travelled,
+         kind_of(piece), transfers[held.worker], gated_plane(piece));
+}
+
 void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
                              Wave& wave) {
   const std::vector<Parcel> parcels = make_parcels(draft_.fabric, wanted);
@@ -222,7 +233,7 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
     }
     for (const Piece* piece : parcel.pieces) {
       gather(in_place ? shard : layout, in_place ? tensor : outbox, *piece->layout,
-             piece->travelled, kind, wave.transfers, gated_plane(*piece));
+             piece->travelled, kind, wave.transfers[owner], gated_plane(*piece));
     }
     outbox = outbox + draft_.builder.bytes(layout.rows(), kind);
   }
@@ -231,6 +242,10 @@ void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*
 void Inputs::gather(const TokenLayout& from_layout, Address from, const TokenLayout& to_layout,
                     Address to, RowKind kind, std::vector<CopyRun>& runs, int plane) const {
   const plan::Builder& builder = draft_.builder;
+  if (&from_layout == &to_layout && plane < 0) {
+    append_run(runs, {from, to, to_layout.rows(), kind}, builder.shape());
+    return;
+  }
   from_layout.for_each_run(to_layout.tokens().ranges(), [&](TokenRange run, std::int64_t row) {
     append_run(
         runs,

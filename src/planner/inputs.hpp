@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "planner/coding.hpp"
+#include "planner/routing.hpp"
 
 namespace seqweave::planner {
 
@@ -33,19 +34,20 @@ class Inputs {
   struct Wave {
     std::vector<plan::Copy> packs;    ///< By rank.
     std::vector<plan::Code> encodes;  ///< By rank.
-    std::vector<plan::CopyRun> transfers;
-    std::vector<plan::CopyRun> forwards;  ///< Of rows that `transfers` bring.
+    Transfers transfers;
+    Transfers forwards;  ///< Of rows that `transfers` bring.
   };
 
   void share_flags(Wave& wave) const;
   void pack_mask_rows(Wave& wave);
-  void fetch_mask_rows(int worker, Piece& queries, Wave& wave);
+  void fetch_mask_rows(int worker, Queries& queries, Wave& wave);
   /// What a piece's rows are when they reach the worker's arena.
   plan::RowKind kind_of(const Piece& piece) const;
   void place(int step, int worker);
   /// Gives each piece its `address` in one new buffer, which it returns.
   plan::Address lay_out(int worker, const std::vector<Piece*>& pieces, plan::RowKind kind,
                         plan::Address Piece::* address) const;
+  void send_from_relay(const Piece& piece, Wave& wave) const;
   void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted, Wave& wave);
   int gated_plane(const Piece& piece) const { return needs_bytes_ > 0 ? piece.plane : -1; }
   /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all. They are

@@ -11,7 +11,7 @@ plan::Plan make_prediction_plan(const Problem& problem, const Fabric& fabric,
   const int ranks = problem.ranks();
   plan::Builder builder(problem.shape(), ranks);
   std::vector<plan::Choose> choices(ranks, {.rule = predictor.rule(), .share = predictor.share()});
-  std::vector<plan::CopyRun> transfers;
+  Transfers transfers(ranks);
   for (int owner = 0; owner < ranks; ++owner) {
     const plan::Summaries layout = plan::lay_out_summaries(problem, owner);
     const Address own = builder.allocate(owner, plan::Space::Arena, layout.bytes);
@@ -21,7 +21,7 @@ plan::Plan make_prediction_plan(const Problem& problem, const Fabric& fabric,
       if (rank != owner) {
         held.bytes = problem.shard(rank).rows > 0 ? layout.shared_bytes : 0;
         held.address = builder.allocate(rank, plan::Space::Arena, held.bytes);
-        append_run(transfers, {own, held.address, held.bytes, plan::RowKind::Byte},
+        append_run(transfers[owner], {own, held.address, held.bytes, plan::RowKind::Byte},
                    problem.shape());
       }
       choices[rank].summaries.push_back(held);

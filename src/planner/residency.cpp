@@ -1,137 +1,342 @@
 #include "planner/residency.hpp"
 
+#include <array>
+#include <iterator>
+#include <map>
+#include <numeric>
+
 namespace seqweave::planner {
-namespace {
 
 using plan::Space;
 
-std::int64_t key_of(int plane, Space tensor, int owner) {
-  return (std::int64_t{plane} * plan::kSpaces + static_cast<int>(tensor)) * (kMaxRanks + 1) + owner;
+namespace {
+
+/// Adds the tokens of a piece if they all come later, so that its rows can simply follow.
+bool extend(TokenSet& tokens, const Piece& piece) {
+  const auto ranges = piece.layout->tokens().ranges();
+  if (!tokens.empty() && ranges.front().begin < tokens.ranges().back().end) {
+    return false;
+  }
+  std::ranges::for_each(ranges, [&](TokenRange range) { tokens.append(range); });
+  return true;
 }
 
 }  // namespace
 
+/// Makes the pieces of a schedule, step by step.
+class Residency::Maker {
+ public:
+  Maker(Residency& made, const Problem& problem, const Nodes& nodes, bool prune)
+      : made_(made),
+        problem_(problem),
+        nodes_(nodes),
+        prune_(prune),
+        seats_(static_cast<std::size_t>(problem.ranks()) * problem.shape().planes()),
+        wanted_(problem.ranks()) {}
+
+  /// Workers come in order, step after step.
+  void add_visit(int step, int worker, const std::vector<Task>& tasks) {
+    Visit& visit = made_.visits_.emplace_back(Visit{made_.tasks_.size()});
+    for (const Task& task : tasks) {
+      const Piece common{
+          .plane = task.plane, .worker = worker, .first_step = step, .last_step = step};
+      const Held held = task.relay ? add_relayed_task(common, *task.relay) : add_task(common, task);
+      made_.tasks_.push_back(held.uses);
+      if (task.relay || task.query_owners.front() != kText) {
+        seat(worker, task.plane).latest[step % 2] = held;
+      }
+    }
+    for (std::vector<Piece*>& pieces : fresh_) {
+      if (!std::ranges::is_sorted(pieces, {}, &Piece::plane)) {
+        std::ranges::stable_sort(pieces, {}, &Piece::plane);
+      }
+    }
+    auto& [queries, keys, values] = fresh_;
+    std::ranges::transform(queries, std::back_inserter(visit.starting),
+                           [](Piece* piece) { return static_cast<Queries*>(piece); });
+    std::vector<Piece*> both(queries.size() + keys.size());
+    std::ranges::merge(queries, keys, both.begin(), {}, &Piece::plane, &Piece::plane);
+    visit.arriving.resize(both.size() + values.size());
+    std::ranges::merge(both, values, visit.arriving.begin(), {}, &Piece::plane, &Piece::plane);
+    std::ranges::for_each(fresh_, &std::vector<Piece*>::clear);
+  }
+
+  /// Follows the last visit.
+  void finish() {
+    for (const Seat& own : seats_) {
+      for (std::int64_t index = own.waiting.begin; index < own.waiting.end; ++index) {
+        made_.used_queries_[index].first->last_step = own.last_relay;
+      }
+    }
+  }
+
+  /// Where several workers of a node want rows of one owner elsewhere, one of them receives all
+  /// those rows and passes them on.
+  void choose_gateways(int step, int node) {
+    std::vector<std::span<Piece* const>> queues;
+    for (const int worker : nodes_.members(node)) {
+      queues.push_back(made_.arriving(step, worker));
+    }
+    const auto front_of = [](auto queue) { return std::pair(queue[0]->plane, queue[0]->tensor); };
+    std::vector<int> owners;
+    // One plane and tensor at a time, which is how the pieces are ordered.
+    while (std::erase_if(queues, [](auto queue) { return queue.empty(); }), queues.size() > 1) {
+      const auto current = front_of(std::ranges::min(queues, {}, front_of));
+      for (auto& queue : queues) {
+        for (; !queue.empty() && front_of(queue) == current; queue = queue.subspan(1)) {
+          Piece* const piece = queue.front();
+          if (piece->owner == kText || piece->source != nullptr ||
+              nodes_.of(piece->owner) == node) {
+            continue;
+          }
+          if (wanted_[piece->owner].empty()) {
+            owners.push_back(piece->owner);
+          }
+          wanted_[piece->owner].push_back(piece);
+        }
+      }
+      for (const int owner : owners) {
+        choose_gateway(wanted_[owner]);
+        wanted_[owner].clear();
+      }
+      owners.clear();
+    }
+  }
+
+ private:
+  struct Held {
+    TaskUses uses;
+    bool relayed = false;
+  };
+
+  /// What one worker has in one plane.
+  struct Seat {
+    /// By owner + 1, and then by tensor. Relayed pieces are left out, since no task asks again.
+    std::vector<std::array<Piece*, 3>> pieces;
+    std::array<Held, 2> latest;  ///< Its tasks but those of text queries, by their steps' parity.
+    Uses waiting;                ///< The queries to which keys are relayed, one by one.
+    int last_relay = 0;          ///< The last step in which they are.
+  };
+
+  static std::size_t index_of(Space tensor) {
+    return static_cast<std::size_t>(tensor) - static_cast<std::size_t>(Space::Query);
+  }
+
+  Seat& seat(int worker, int plane) {
+    return seats_[static_cast<std::size_t>(worker) * problem_.shape().planes() + plane];
+  }
+
+  /// `wanted` has what the task's pieces have in common.
+  Held add_task(Piece wanted, const Task& task) {
+    Seat& own = seat(wanted.worker, task.plane);
+    own.pieces.resize(problem_.ranks() + 1);
+    TaskUses uses = {{std::ssize(made_.used_queries_)}, {std::ssize(made_.used_keys_)}};
+    for (const int owner : task.query_owners) {
+      wanted.owner = owner;
+      wanted.layout = &made_.shard(owner);
+      if (wanted.layout->rows() > 0) {
+        made_.used_queries_.push_back({static_cast<Queries*>(use(own, wanted)), wanted.layout});
+      }
+    }
+    const bool prune = prune_ && task.query_owners.front() != kText;
+    const TokenSet demand = prune ? demand_of(task) : TokenSet();
+    std::vector<Piece*> values;
+    values.reserve(task.key_owners.size());
+    for (const int owner : task.key_owners) {
+      wanted.owner = owner;
+      // The worker's own keys cross no link, so they are taken whole.
+      wanted.layout = &made_.shard(owner);
+      if (prune && !is_local(wanted)) {
+        TokenSet kept = demand.intersected(wanted.layout->tokens());
+        wanted.layout = kept == wanted.layout->tokens() ? wanted.layout : &keep(std::move(kept));
+      }
+      if (wanted.layout->rows() > 0) {
+        wanted.tensor = Space::Key;
+        made_.used_keys_.push_back(use(own, wanted));
+        wanted.tensor = Space::Value;
+        values.push_back(use(own, wanted));
+      }
+    }
+    uses.queries.end = std::ssize(made_.used_queries_);
+    uses.keys.end = std::ssize(made_.used_keys_);
+    made_.used_keys_.insert(made_.used_keys_.end(), values.begin(), values.end());
+    return {uses};
+  }
+
+  Held add_relayed_task(Piece wanted, int relay) {
+    const int before = (wanted.first_step - 1) % 2;
+    Seat& own = seat(wanted.worker, wanted.plane);
+    Uses queries = own.latest[before].uses.queries;
+    if (!own.latest[before].relayed) {
+      own.waiting = queries;
+      queries = join_queries(queries);
+    }
+    own.last_relay = wanted.last_step;
+    const auto& [held, relayed] = seat(relay, wanted.plane).latest[before];
+    std::vector<Piece*>& used = made_.used_keys_;
+    // What was relayed together lies together.
+    const TokenLayout* const convoy =
+        relayed ? join_keys(std::span(used).subspan(held.keys.begin, held.keys.size())) : nullptr;
+    const std::int64_t count = convoy != nullptr ? 1 : held.keys.size();
+    const std::int64_t begin = std::ssize(used);
+    for (const std::int64_t first : {held.keys.begin, held.keys.end}) {
+      for (std::int64_t index = first; index < first + count; ++index) {
+        const Piece& source = *used[index];
+        if (source.owner != kText) {
+          wanted.tensor = source.tensor;
+          wanted.owner = source.owner;
+          wanted.layout = convoy != nullptr ? convoy : source.layout;
+          // An owner has no piece to pass on: its rows are in the caller's tensors.
+          wanted.source = is_local(source) ? nullptr : &source;
+          used.push_back(add_piece(wanted));
+        }
+      }
+    }
+    return {{queries, {begin, std::midpoint(begin, std::ssize(used))}}, true};
+  }
+
+  /// Lists queries that start and finish together again, as few spans.
+  Uses join_queries(Uses apart) {
+    // Each piece has rows of a dynamic mask to itself.
+    if (problem_.is_dynamic() || apart.size() < 2) {
+      return apart;
+    }
+    std::vector<QuerySpan>& used = made_.used_queries_;
+    const std::int64_t begin = std::ssize(used);
+    for (std::int64_t index = apart.begin; index < apart.end;) {
+      Queries* const first = used[index++].first;
+      TokenSet tokens = first->layout->tokens();
+      // The worker's own may be in the caller's tensors.
+      while (index < apart.end && !is_local(*first) && !is_local(*used[index].first) &&
+             extend(tokens, *used[index].first)) {
+        ++index;
+      }
+      used.push_back({first, &keep(std::move(tokens))});
+    }
+    return {begin, std::ssize(used)};
+  }
+
+  /// The layout of pieces of keys as a convoy, or null if they must stay apart.
+  const TokenLayout* join_keys(std::span<Piece* const> pieces) {
+    // Flags are found, and coded rows decoded, owner by owner.
+    if (pieces.size() < 2 || problem_.shape().coded_wire) {
+      return nullptr;
+    }
+    TokenSet tokens;
+    for (const Piece* piece : pieces) {
+      if (made_.flags_index(piece->owner) || !extend(tokens, *piece)) {
+        return nullptr;
+      }
+    }
+    return &keep(std::move(tokens));
+  }
+
+  /// The keys that the mask keeps for a task's queries.
+  TokenSet demand_of(const Task& task) {
+    TokenSet demand;
+    for (const int owner : task.query_owners) {
+      const auto [entry, added] = demands_.try_emplace({problem_.pattern_index(task.plane), owner});
+      if (added) {
+        entry->second = problem_.pattern(task.plane).keys_of(made_.shard(owner).tokens());
+      }
+      demand = demand.united(entry->second);
+    }
+    return demand;
+  }
+
+  /// The piece that has those rows in that step, which is new unless an earlier task had it.
+  Piece* use(Seat& own, const Piece& wanted) {
+    Piece*& piece = own.pieces[wanted.owner + 1][index_of(wanted.tensor)];
+    if (piece == nullptr) {
+      piece = add_piece(wanted);
+    }
+    piece->last_step = wanted.last_step;
+    widen(*piece, *wanted.layout);
+    return piece;
+  }
+
+  Piece* add_piece(const Piece& wanted) {
+    Piece* const piece = wanted.tensor == Space::Query
+                             ? &made_.queries_.emplace_back(Queries{wanted})
+                             : &made_.keys_.emplace_back(wanted);
+    return fresh_[index_of(wanted.tensor)].emplace_back(piece);
+  }
+
+  const TokenLayout& keep(TokenSet tokens) {
+    return made_.layouts_.emplace_back(std::move(tokens));
+  }
+
+  void widen(Piece& piece, const TokenLayout& layout) {
+    if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
+      piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
+    }
+  }
+
+  void choose_gateway(std::vector<Piece*>& pieces) {
+    // Of those that want most, each owner takes another, which spreads the load over the node.
+    std::ranges::rotate(pieces,
+                        pieces.begin() + nodes_.index(pieces[0]->owner) % std::ssize(pieces));
+    Piece* const gateway =
+        std::ranges::max(pieces, {}, [](const Piece* piece) { return piece->layout->rows(); });
+    for (Piece* piece : pieces) {
+      if (piece != gateway) {
+        widen(*gateway, *piece->layout);
+        piece->source = gateway;
+      }
+    }
+  }
+
+  Residency& made_;
+  const Problem& problem_;
+  const Nodes& nodes_;
+  bool prune_;
+  std::vector<Seat> seats_;                   ///< By worker and plane.
+  std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
+  std::vector<std::vector<Piece*>> wanted_;   ///< By owner, while gateways are chosen.
+  /// The keys that an owner's queries attend to, by pattern and owner.
+  std::map<std::pair<int, int>, TokenSet> demands_;
+};
+
 Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule)
-    : ranks_(problem.ranks()),
-      holdings_(ranks_),
-      arriving_(schedule.steps.size(), std::vector<std::vector<Piece*>>(ranks_)),
-      finishing_(arriving_),
-      text_workers_(problem.shape().planes()) {
+    : ranks_(problem.ranks()), text_workers_(problem.shape().planes()) {
   static_assert(kText == -1);
   for (int owner = kText; owner < ranks_; ++owner) {
     const bool text = owner == kText;
-    keep(text ? TokenSet(problem.text()) : problem.shard(owner).tokens);
+    layouts_.emplace_back(text ? TokenSet(problem.text()) : problem.shard(owner).tokens);
     flags_index_.emplace_back();
     if (text ? problem.shape().text_padded : problem.shard(owner).padded) {
       flags_index_.back() = flags_;
       flags_ += problem.shape().batch * shard(owner).rows();
     }
   }
+  Maker maker(*this, problem, nodes, schedule.prune_by_mask);
+  visits_.reserve(schedule.steps.size() * ranks_);
   for (int step = 0; step < std::ssize(schedule.steps); ++step) {
     for (int worker = 0; worker < ranks_; ++worker) {
-      for (const Task& task : schedule.steps[step][worker]) {
-        add_task(problem, step, worker, task, schedule.prune_by_mask);
-      }
+      maker.add_visit(step, worker, schedule.steps[step][worker]);
     }
   }
-  for (int step = 0; step < std::ssize(schedule.steps); ++step) {
-    for (std::vector<Piece*>& pieces : arriving_[step]) {
-      std::ranges::stable_sort(
-          pieces, {}, [](const Piece* piece) { return std::pair(piece->plane, piece->tensor); });
-      for (Piece* piece : pieces) {
-        if (piece->tensor != Space::Query) {
-          continue;
-        }
-        finishing_[piece->last_step][piece->worker].push_back(piece);
-        if (piece->owner == kText) {
-          text_workers_[piece->plane].push_back(piece->worker);
+  maker.finish();
+  for (int step = 0; step < steps(); ++step) {
+    for (int worker = 0; worker < ranks_; ++worker) {
+      for (Queries* queries : starting(step, worker)) {
+        visits_[queries->last_step * ranks_ + worker].finishing.push_back(queries);
+        if (queries->owner == kText) {
+          text_workers_[queries->plane].push_back(worker);
         }
       }
     }
-    for (int node = 0; node < nodes.count(); ++node) {
-      choose_gateways(nodes, step, node);
+    for (int node = 0; nodes.count() > 1 && node < nodes.count(); ++node) {
+      maker.choose_gateways(step, node);
     }
   }
 }
 
-void Residency::add_task(const Problem& problem, int step, int worker, const Task& task,
-                         bool prune) {
-  prune = prune && task.query_owners.front() != kText;
-  Holdings& holdings = holdings_[worker].try_emplace(task.plane, ranks_).first->second;
-  Piece wanted{.plane = task.plane, .first_step = step, .worker = worker};
-  TokenSet demand;
-  for (const int owner : task.query_owners) {
-    wanted.owner = owner;
-    use(holdings, wanted, shard(owner));
-    if (prune) {
-      const auto [entry, added] = demands_.try_emplace({problem.pattern_index(task.plane), owner});
-      if (added) {
-        entry->second = problem.pattern(task.plane).keys_of(shard(owner).tokens());
-      }
-      demand = demand.united(entry->second);
-    }
-  }
-  for (const int owner : task.key_owners) {
-    // The worker's own keys cross no link, so they are taken whole.
-    const TokenLayout* layout = &shard(owner);
-    if (prune && owner != kText && owner != worker) {
-      TokenSet kept = demand.intersected(layout->tokens());
-      layout = kept == layout->tokens() ? layout : &keep(std::move(kept));
-    }
-    wanted.owner = owner;
-    // An owner has no piece to pass on: its rows are in the caller's tensors.
-    wanted.relay = owner == task.relay ? std::nullopt : task.relay;
-    for (const Space tensor : {Space::Key, Space::Value}) {
-      wanted.tensor = tensor;
-      use(holdings, wanted, *layout);
-    }
-  }
-}
-
-void Residency::use(Holdings& holdings, const Piece& wanted, const TokenLayout& layout) {
-  if (layout.rows() == 0) {
-    return;
-  }
-  Piece*& piece = holdings.slot(wanted.tensor, wanted.owner);
-  if (piece == nullptr) {
-    piece = &pieces_.emplace_back(wanted);
-    piece->layout = &layout;
-    arriving_[wanted.first_step][wanted.worker].push_back(piece);
-  }
-  piece->last_step = wanted.first_step;
-  widen(*piece, layout);
-}
-
-void Residency::widen(Piece& piece, const TokenLayout& layout) {
-  if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
-    piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
-  }
-}
-
-/// Where several workers of a node want rows of one owner elsewhere, one of them receives all those
-/// rows and passes them on.
-void Residency::choose_gateways(const Nodes& nodes, int step, int node) {
-  std::map<std::int64_t, std::vector<Piece*>> wanted;
-  for (const int worker : nodes.members(node)) {
-    for (Piece* piece : arriving_[step][worker]) {
-      if (piece->owner != kText && nodes.of(piece->owner) != node && !piece->relay) {
-        wanted[key_of(piece->plane, piece->tensor, piece->owner)].push_back(piece);
-      }
-    }
-  }
-  for (auto& [unused, pieces] : wanted) {
-    // Of those that want most, each owner takes another, which spreads the load over the node.
-    std::ranges::rotate(pieces,
-                        pieces.begin() + nodes.index(pieces[0]->owner) % std::ssize(pieces));
-    Piece* const gateway =
-        std::ranges::max(pieces, {}, [](const Piece* piece) { return piece->layout->rows(); });
-    for (Piece* piece : pieces) {
-      if (piece != gateway) {
-        widen(*gateway, *piece->layout);
-        piece->relay = gateway->worker;
-      }
-    }
-  }
+Residency::Operands Residency::operands(int step, int worker, std::size_t task) const {
+  const auto& [queries, keys] = tasks_[visit(step, worker).first_task + task];
+  return {std::span(used_queries_).subspan(queries.begin, queries.size()),
+          std::span(used_keys_).subspan(keys.begin, keys.size()),
+          std::span(used_keys_).subspan(keys.end, keys.size())};
 }
 
 }  // namespace seqweave::planner

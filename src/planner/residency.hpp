@@ -1,9 +1,8 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <optional>
-#include <unordered_map>
+#include <span>
 #include <vector>
 
 #include "plan/plan.hpp"
@@ -12,20 +11,27 @@
 
 namespace seqweave::planner {
 
-/// The rows of one owner's queries, keys or values in one plane that a worker uses.
+/// The rows of one owner's queries, keys or values in one plane that a worker uses. Keys and values
+/// that go round a ring together are one piece, a convoy, whose `owner` is the first of several.
 struct Piece {
   int plane = 0;
   plan::Space tensor = plan::Space::Query;  ///< Query, Key or Value, for the text too.
   int owner = 0;
-  const TokenLayout* layout = nullptr;
+  int worker = 0;
   int first_step = 0;
   int last_step = 0;
-  std::optional<int> relay;  ///< The worker from whose piece it is copied, if not from the owner.
-  int worker = 0;
+  const TokenLayout* layout = nullptr;
+  /// Another worker's piece from which it is copied, if not from the owner. A new convoy also takes
+  /// the pieces that lie behind that one.
+  const Piece* source = nullptr;
 
-  // Where things are, filled in as the plan is written. All but two are for queries.
+  // Where it is, filled in as the plan is written.
   plan::Address rows;
   plan::Address travelled;  ///< As they came over the wire; `rows` unless that is coded.
+};
+
+/// A piece of queries, with where what comes of them is.
+struct Queries : Piece {
   plan::Address mask_rows;  ///< All of the owner's for this plane, if the mask is dynamic.
   plan::Address state;      ///< Carried between steps, if there are several.
   plan::Address result;     ///< Written by the last step: outputs, or states if `partial`.
@@ -42,45 +48,42 @@ inline bool is_in_place(const Problem& problem, const Piece& piece) {
   return is_local(piece) && problem.shard(piece.worker).in_place;
 }
 
-/// What each worker must hold, and during which steps, to run a schedule.
+/// What each worker must hold, and during which steps, to run a schedule. There may be millions of
+/// pieces, so they lie in the order in which a plan is written, and are not searched for then.
 class Residency {
  public:
   Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule);
   Residency(const Residency&) = delete;
   Residency& operator=(const Residency&) = delete;
 
-  int steps() const { return static_cast<int>(arriving_.size()); }
+  int steps() const { return static_cast<int>(visits_.size()) / ranks_; }
 
-  /// A worker's pieces of one plane. There may be millions in all, so finding one is an index.
-  class Holdings {
-   public:
-    explicit Holdings(int ranks) : pieces_(kTensors * (ranks + std::size_t{1})) {}
-
-    /// Null if the worker needs none of those rows.
-    const Piece* find(plan::Space tensor, int owner) const { return pieces_[index(tensor, owner)]; }
-    Piece*& slot(plan::Space tensor, int owner) { return pieces_[index(tensor, owner)]; }
-
-   private:
-    static constexpr int kTensors = 3;
-    static int index(plan::Space tensor, int owner) {
-      return (owner + 1) * kTensors + static_cast<int>(tensor) -
-             static_cast<int>(plan::Space::Query);
-    }
-
-    std::vector<Piece*> pieces_;
+  /// A piece of queries, and any that lie behind it with their states and results.
+  struct QuerySpan {
+    Queries* first;
+    const TokenLayout* layout;  ///< Of them all.
   };
 
-  /// The worker must have a task in that plane.
-  const Holdings& holdings(int worker, int plane) const { return holdings_[worker].at(plane); }
+  /// The pieces of a task, in its order. None is empty.
+  struct Operands {
+    std::span<const QuerySpan> queries;
+    std::span<Piece* const> keys;
+    std::span<Piece* const> values;
+  };
+  /// `task` counts among the worker's tasks of that step.
+  Operands operands(int step, int worker, std::size_t task) const;
 
-  /// The pieces that a worker first uses in a step, and the queries that it last uses there. They
-  /// are ordered by plane and tensor, and then as in their tasks, so that a plane's rows lie
-  /// together.
-  const std::vector<Piece*>& arriving(int step, int worker) const {
-    return arriving_[step][worker];
+  /// The pieces that a worker first uses in a step, the queries among them, and the queries that it
+  /// last uses there. They are ordered by plane and tensor, and then as in their tasks, so that a
+  /// plane's rows lie together.
+  std::span<Piece* const> arriving(int step, int worker) const {
+    return visit(step, worker).arriving;
   }
-  const std::vector<Piece*>& finishing(int step, int worker) const {
-    return finishing_[step][worker];
+  std::span<Queries* const> starting(int step, int worker) const {
+    return visit(step, worker).starting;
+  }
+  std::span<Queries* const> finishing(int step, int worker) const {
+    return visit(step, worker).finishing;
   }
 
   /// All of an owner's tokens, as its tensors hold them.
@@ -95,24 +98,38 @@ class Residency {
   std::int64_t flags() const { return flags_; }
 
  private:
-  void add_task(const Problem& problem, int step, int worker, const Task& task, bool prune);
-  /// Notes that a step uses the `layout` of what `wanted` names.
-  void use(Holdings& holdings, const Piece& wanted, const TokenLayout& layout);
-  const TokenLayout& keep(TokenSet tokens) { return layouts_.emplace_back(std::move(tokens)); }
-  void widen(Piece& piece, const TokenLayout& layout);
-  void choose_gateways(const Nodes& nodes, int step, int node);
+  class Maker;
+
+  /// Places in `used_queries_` or in `used_keys_`.
+  using Uses = Range<struct UseUnit>;
+
+  /// Of a task. As many values follow the keys.
+  struct TaskUses {
+    Uses queries;
+    Uses keys;
+  };
+
+  /// One step of one worker.
+  struct Visit {
+    std::size_t first_task = 0;  ///< In `tasks_`.
+    std::vector<Piece*> arriving;
+    std::vector<Queries*> starting;
+    std::vector<Queries*> finishing;
+  };
+
+  const Visit& visit(int step, int worker) const { return visits_[step * ranks_ + worker]; }
 
   int ranks_;
-  std::deque<TokenLayout> layouts_;  ///< The text, the shards, and then parts of them.
-  std::deque<Piece> pieces_;
-  std::vector<std::unordered_map<int, Holdings>> holdings_;  ///< By worker and plane.
-  std::vector<std::vector<std::vector<Piece*>>> arriving_;
-  std::vector<std::vector<std::vector<Piece*>>> finishing_;
+  std::deque<TokenLayout> layouts_;  ///< The text, the shards, and then parts and unions of them.
+  std::deque<Piece> keys_;           ///< And values.
+  std::deque<Queries> queries_;
+  std::vector<Visit> visits_;  ///< By step and worker.
+  std::vector<TaskUses> tasks_;
+  std::vector<QuerySpan> used_queries_;
+  std::vector<Piece*> used_keys_;
   std::vector<std::vector<int>> text_workers_;
   std::vector<std::optional<std::int64_t>> flags_index_;
   std::int64_t flags_ = 0;
-  /// The keys that an owner's queries attend to, by pattern and owner.
-  std::map<std::pair<int, int>, TokenSet> demands_;
 };
 
 }  // namespace seqweave::planner

@@ -2,15 +2,13 @@
 
 #include <utility>
 
-#include "planner/routing.hpp"
-
 namespace seqweave::planner {
 
 using plan::Address;
 using plan::RowKind;
 using plan::Space;
 
-Results::Results(const Draft& draft) : draft_(draft) {}
+Results::Results(const Draft& draft) : draft_(draft), transfers_(draft.problem.ranks()) {}
 
 /// A buffer that lives until this step's transfers have been unpacked.
 Address Results::allocate(int rank, std::int64_t rows, RowKind kind) {
@@ -26,9 +24,9 @@ Address Results::allocate(int rank, std::int64_t rows, RowKind kind) {
 void Results::place(int step, int worker) {
   place_states(step, worker);
   const Problem& problem = draft_.problem;
-  std::vector<Piece*> leaving;
+  std::vector<Queries*> leaving;
   std::int64_t rows = 0;
-  for (Piece* piece : draft_.residency.finishing(step, worker)) {
+  for (Queries* piece : draft_.residency.finishing(step, worker)) {
     const bool text = piece->owner == kText;
     const bool stays = text ? problem.ranks() == 1 : piece->owner == worker;
     if (text && draft_.residency.text_workers(piece->plane).size() > 1) {
@@ -45,7 +43,7 @@ void Results::place(int step, int worker) {
   }
   Address output = allocate(worker, rows, RowKind::Elements);
   Address lse = allocate(worker, rows, RowKind::Lse);
-  for (Piece* piece : leaving) {
+  for (Queries* piece : leaving) {
     piece->result = output;
     piece->lse = lse;
     finished_.push_back({piece->plane, piece->owner, output, lse});
@@ -55,11 +53,11 @@ void Results::place(int step, int worker) {
 }
 
 void Results::place_states(int step, int worker) {
-  std::vector<Piece*> carried;
+  std::vector<Queries*> carried;
   std::int64_t rows = 0;
   int last_step = step;
-  for (Piece* piece : draft_.residency.arriving(step, worker)) {
-    if (piece->tensor == Space::Query && piece->last_step > step) {
+  for (Queries* piece : draft_.residency.starting(step, worker)) {
+    if (piece->last_step > step) {
       carried.push_back(piece);
       rows += piece->layout->rows();
       last_step = std::max(last_step, piece->last_step);
@@ -68,13 +66,13 @@ void Results::place_states(int step, int worker) {
   Address state =
       draft_.builder.allocate(worker, Space::Arena, draft_.builder.bytes(rows, RowKind::State));
   states_[last_step].push_back(state);
-  for (Piece* piece : carried) {
+  for (Queries* piece : carried) {
     piece->state = state;
     state = state + draft_.builder.bytes(piece->layout->rows(), RowKind::State);
   }
 }
 
-void Results::place_partial(int worker, Piece& piece) {
+void Results::place_partial(int worker, Queries& piece) {
   const std::vector<int>& workers = draft_.residency.text_workers(piece.plane);
   const int merger = workers[piece.plane % workers.size()];
   const std::int64_t rows = piece.layout->rows();
@@ -88,7 +86,7 @@ void Results::place_partial(int worker, Piece& piece) {
   piece.partial = true;
   piece.result = worker == merger ? slot : allocate(worker, rows, RowKind::State);
   if (worker != merger) {
-    transfers_.push_back({piece.result, slot, rows, RowKind::State});
+    transfers_[worker].push_back({piece.result, slot, rows, RowKind::State});
   }
   if (partials.placed == std::ssize(workers)) {
     pending_.merged_planes.push_back(piece.plane);
@@ -120,11 +118,12 @@ void Results::advance(int step, int due_step) {
       deliver(finished, rank);
     }
   }
-  if (!transfers_.empty()) {
+  if (!std::ranges::all_of(transfers_, &std::vector<plan::CopyRun>::empty)) {
     // The last step is short if the one before it has results to send.
     const Timing timing = step + 2 >= draft_.residency.steps() ? Timing::Exposed : Timing::Covered;
     for (const Address staging :
-         add_transfers(draft_.builder, draft_.fabric, timing, std::exchange(transfers_, {}))) {
+         add_transfers(draft_.builder, draft_.fabric, timing,
+                       std::exchange(transfers_, Transfers(transfers_.size())))) {
       pending_.buffers.push_back(staging);
     }
   }
@@ -160,7 +159,7 @@ void Results::deliver(const Finished& finished, int rank) {
     const RowKind kind = plan::row_kind(tensor);
     if (from.rank() != rank) {
       const Address landing = allocate(rank, rows, kind);
-      transfers_.push_back({from, landing, rows, kind});
+      transfers_[from.rank()].push_back({from, landing, rows, kind});
       from = landing;
     }
     pending_.unpacks[rank].runs.push_back(

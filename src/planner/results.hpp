@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "planner/draft.hpp"
+#include "planner/routing.hpp"
 
 namespace seqweave::planner {
 
@@ -48,13 +49,13 @@ class Results {
 
   plan::Address allocate(int rank, std::int64_t rows, plan::RowKind kind);
   void place_states(int step, int worker);
-  void place_partial(int worker, Piece& piece);
+  void place_partial(int worker, Queries& piece);
   void merge(const std::vector<int>& planes);
   void deliver(const Finished& finished, int rank);
 
   const Draft& draft_;
   std::vector<Finished> finished_;
-  std::vector<plan::CopyRun> transfers_;
+  Transfers transfers_;
   std::map<int, Partials> partials_;                  ///< By plane.
   Due pending_;                                       ///< Of the current step.
   std::multimap<int, Due> due_;                       ///< By step.

@@ -1,3 +1,4 @@
+#include <deque>
 #include <map>
 
 #include "planner/rounds.hpp"
@@ -42,34 +43,50 @@ Ring make_ring(const Nodes& nodes, const std::vector<int>& worker_of, bool neste
   return ring;
 }
 
-/// Adds a step for each hop, from `first_step` on.
-void add_ring(const Problem& problem, int plane, const Ring& ring, std::size_t first_step,
-              std::vector<Step>& steps) {
-  const int size = static_cast<int>(ring.workers.size());
-  steps.resize(std::max(steps.size(), first_step + size), Step(problem.ranks()));
+/// A plane on its way round a ring.
+struct Tour {
+  int plane;
+  const Ring* ring;
+  std::vector<int> held;  ///< By position: the position whose keys it has.
+};
+
+void add_start(const Problem& problem, Tour& tour, Step& step) {
+  const int size = static_cast<int>(tour.ring->workers.size());
   for (int position = 0; position < size; ++position) {
-    const Ranks& owners = ring.owners[position];
-    Task task{plane, owners, owners};
-    std::vector<Task>& first = steps[first_step][ring.workers[position]];
+    const Ranks& owners = tour.ring->owners[position];
+    Task task{tour.plane, owners, owners};
+    std::vector<Task>& tasks = step[tour.ring->workers[position]];
     if (problem.shape().text_tokens > 0) {
-      first.push_back({plane, {kText}, owners});
-      if (position == plane % size) {
-        first.back().key_owners.push_back(kText);
+      tasks.push_back({tour.plane, {kText}, owners});
+      if (position == tour.plane % size) {
+        tasks.back().key_owners.push_back(kText);
       }
       task.key_owners.push_back(kText);
     }
-    first.push_back(std::move(task));
+    tasks.push_back(std::move(task));
+    tour.held.push_back(position);
   }
-  std::vector<Ranks> held = ring.owners;
-  for (int hop = 1; hop < size; ++hop) {
-    std::vector<Ranks> next;
-    for (int position = 0; position < size; ++position) {
-      const int source = ring.source(position, hop);
-      next.push_back(std::move(held[source]));
-      steps[first_step + hop][ring.workers[position]].push_back(
-          {plane, ring.owners[position], next.back(), ring.workers[source]});
+}
+
+void add_relays(int hop, Tour& tour, Step& step) {
+  const Ring& ring = *tour.ring;
+  const std::vector<int> before = tour.held;
+  for (int position = 0; position < std::ssize(before); ++position) {
+    const int source = ring.source(position, hop);
+    tour.held[position] = before[source];
+    step[ring.workers[position]].push_back(
+        {tour.plane, ring.owners[position], ring.owners[before[source]], ring.workers[source]});
+  }
+}
+
+/// Appends a step for each hop of the longest ring.
+void add_tours(const Problem& problem, std::vector<Tour> tours, std::vector<Step>& steps) {
+  for (int hop = 0; !tours.empty(); ++hop) {
+    Step& step = steps.emplace_back(problem.ranks());
+    for (Tour& tour : tours) {
+      hop == 0 ? add_start(problem, tour, step) : add_relays(hop, tour, step);
     }
-    held = std::move(next);
+    std::erase_if(tours, [&](const Tour& tour) { return std::ssize(tour.held) == hop + 1; });
   }
 }
 
@@ -77,10 +94,14 @@ void add_ring(const Problem& problem, int plane, const Ring& ring, std::size_t f
 
 Schedule schedule_mesh(const Problem& problem, const Fabric& fabric, const Assignment& assignment) {
   const Nodes nodes(fabric);
-  Schedule schedule;
+  std::deque<Ring> rings;
+  std::vector<Tour> tours;
+  tours.reserve(assignment.size());
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    add_ring(problem, plane, make_ring(nodes, assignment[plane], true), 0, schedule.steps);
+    tours.push_back({plane, &rings.emplace_back(make_ring(nodes, assignment[plane], true))});
   }
+  Schedule schedule;
+  add_tours(problem, std::move(tours), schedule.steps);
   return schedule;
 }
 
@@ -92,10 +113,11 @@ Schedule schedule_ring(const Problem& problem, const Fabric& fabric) {
   Schedule schedule;
   for (const Planes& planes :
        deal_rounds(problem, assignment, count_rounds(problem, fabric, kMostRounds))) {
-    const std::size_t first_step = schedule.steps.size();
+    std::vector<Tour> tours;
     for (const int plane : planes) {
-      add_ring(problem, plane, ring, first_step, schedule.steps);
+      tours.push_back({plane, &ring});
     }
+    add_tours(problem, std::move(tours), schedule.steps);
   }
   return schedule;
 }

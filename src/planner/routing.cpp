@@ -1,7 +1,6 @@
 #include "planner/routing.hpp"
 
 #include <cmath>
-#include <map>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -89,13 +88,12 @@ std::int64_t count_slices(std::int64_t bytes, Timing timing) {
   return std::clamp<std::int64_t>(best, 1, timing == Timing::Exposed ? 8 : 4);
 }
 
-std::vector<Address> add_staged(plan::Builder& builder, int ranks, Timing timing,
-                                std::span<const CopyRun> runs) {
+std::vector<Address> add_staged(plan::Builder& builder, Timing timing, const Transfers& runs) {
+  const auto ranks = static_cast<int>(runs.size());
   std::vector<Outgoing> senders(ranks);
   std::int64_t most_bytes = 0;
   for (int sender = 0; sender < ranks; ++sender) {
-    senders[sender].runs =
-        std::ranges::equal_range(runs, sender, {}, [](const auto& run) { return run.from.rank(); });
+    senders[sender].runs = runs[sender];
     lay_out(senders[sender], builder);
     most_bytes = std::max(most_bytes, senders[sender].bytes);
   }
@@ -137,61 +135,130 @@ std::vector<Address> add_staged(plan::Builder& builder, int ranks, Timing timing
   return buffers;
 }
 
-std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric, Timing timing,
-                             std::vector<CopyRun> runs) {
-  // Each sender starts with a different receiver, so that no link serves all senders at once.
-  const Nodes nodes(fabric);
-  const auto turn = [&](const CopyRun& run) { return nodes.turn(run.from.rank(), run.to.rank()); };
-  std::ranges::stable_sort(runs, {},
-                           [&](auto& run) { return std::pair(run.from.rank(), turn(run)); });
+/// What one sender has for one receiver.
+struct Delivery {
+  int turn;
+  int sender;
+  int receiver;
+  Route route;
+  std::vector<CopyRun> runs;
+};
 
-  std::vector<CopyRun> staged;
-  std::vector<CopyRun> messages;
-  // A copy engine serves one receiver after another. A network card serves them all at once, which
-  // keeps senders that have drifted apart from queueing for one receiver.
-  std::map<std::pair<int, int>, Copy> writes;
-  std::map<int, Copy> puts;
-  for (CopyRun& run : runs) {
-    const Route route = fabric.route(run.from.rank(), run.to.rank());
-    // Ranks learn each other's needs through the memory of their node.
-    if (fabric.nodes[run.from.rank()] != fabric.nodes[run.to.rank()] || is_network(route)) {
-      run.gate = {};
-    }
-    if (route == Route::Staged) {
-      staged.push_back(run);
-    } else if (route == Route::Direct) {
-      append_run(writes[{turn(run), run.from.rank()}].runs, run, builder.shape());
-    } else {
-      append_run(route == Route::Put ? puts[run.from.rank()].runs : messages, run, builder.shape());
-    }
-  }
-  builder.add_messages(messages);
-  for (auto& [sender, copy] : puts) {
-    builder.add(sender, Lane::Network, std::move(copy));
-  }
-  for (auto& [turn_and_sender, copy] : writes) {
-    builder.add(turn_and_sender.second, Lane::Send, std::move(copy));
-  }
-  return add_staged(builder, fabric.ranks, timing, staged);
-}
+/// Sorts one sender's runs after another's by their receivers.
+class Sorter {
+ public:
+  Sorter(const Fabric& fabric, const Shape& shape)
+      : fabric_(fabric), shape_(shape), nodes_(fabric), slots_(fabric.ranks, -1) {}
 
-/// Of the runs that take the same rows to one other node, leaves one, and has its receiver forward
-/// them. Senders take different receivers.
-void enter_nodes_once(const Fabric& fabric, std::vector<CopyRun>& runs,
-                      std::vector<CopyRun>& forwards) {
-  std::map<std::tuple<Address, std::int64_t, int>, std::vector<CopyRun*>> equals;
-  for (CopyRun& run : runs) {
-    if (const int node = fabric.nodes[run.to.rank()]; node != fabric.nodes[run.from.rank()]) {
-      equals[{run.from, run.rows, node}].push_back(&run);
-    }
-  }
-  for (const auto& [unused, group] : equals) {
-    const CopyRun* const gateway = group[group[0]->from.rank() % group.size()];
-    for (CopyRun* run : group) {
-      if (run != gateway) {
-        forwards.push_back({gateway->to, run->to, std::exchange(run->rows, 0), run->kind});
+  /// Each sender starts with a different receiver, so that no link serves all senders at once.
+  std::vector<Delivery> sort(int sender, std::vector<CopyRun> runs) {
+    std::vector<Delivery> deliveries;
+    for (CopyRun& run : runs) {
+      const int receiver = run.to.rank();
+      if (slots_[receiver] < 0) {
+        slots_[receiver] = static_cast<int>(deliveries.size());
+        deliveries.push_back(
+            {nodes_.turn(sender, receiver), sender, receiver, fabric_.route(sender, receiver)});
+      }
+      Delivery& delivery = deliveries[slots_[receiver]];
+      // Ranks learn each other's needs through the memory of their node.
+      if (nodes_.of(sender) != nodes_.of(receiver) || is_network(delivery.route)) {
+        run.gate = {};
+      }
+      if (delivery.route == Route::Staged) {
+        delivery.runs.push_back(run);
+      } else {
+        append_run(delivery.runs, run, shape_);
       }
     }
+    for (const Delivery& delivery : deliveries) {
+      slots_[delivery.receiver] = -1;
+    }
+    std::ranges::sort(deliveries, {}, &Delivery::turn);
+    return deliveries;
+  }
+
+ private:
+  const Fabric& fabric_;
+  const Shape& shape_;
+  Nodes nodes_;
+  std::vector<int> slots_;  ///< By receiver: its delivery, while one sender is sorted.
+};
+
+/// The runs of the deliveries that take a route, in one table.
+std::vector<CopyRun> runs_by(Route route, const std::vector<Delivery>& deliveries) {
+  std::size_t count = 0;
+  for (const Delivery& delivery : deliveries) {
+    count += delivery.route == route ? delivery.runs.size() : 0;
+  }
+  std::vector<CopyRun> runs;
+  runs.reserve(count);
+  for (const Delivery& delivery : deliveries) {
+    if (delivery.route == route) {
+      runs.insert(runs.end(), delivery.runs.begin(), delivery.runs.end());
+    }
+  }
+  return runs;
+}
+
+std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric, Timing timing,
+                             Transfers runs) {
+  Sorter sorter(fabric, builder.shape());
+  Transfers staged;
+  std::vector<Copy> messages;
+  // A copy engine serves one receiver after another. A network card serves them all at once, which
+  // keeps senders that have drifted apart from queueing for one receiver.
+  std::vector<Delivery> writes;
+  Transfers puts;
+  for (int sender = 0; sender < fabric.ranks; ++sender) {
+    std::vector<Delivery> deliveries = sorter.sort(sender, std::move(runs[sender]));
+    staged.push_back(runs_by(Route::Staged, deliveries));
+    messages.push_back({runs_by(Route::Message, deliveries)});
+    puts.push_back(runs_by(Route::Put, deliveries));
+    for (Delivery& delivery : deliveries) {
+      if (delivery.route == Route::Direct) {
+        writes.push_back(std::move(delivery));
+      }
+    }
+  }
+  builder.add_messages(std::move(messages));
+  for (int sender = 0; sender < fabric.ranks; ++sender) {
+    builder.add(sender, Lane::Network, Copy{std::move(puts[sender])});
+  }
+  std::ranges::stable_sort(writes, {}, &Delivery::turn);
+  for (Delivery& write : writes) {
+    builder.add(write.sender, Lane::Send, Copy{std::move(write.runs)});
+  }
+  return add_staged(builder, timing, staged);
+}
+
+/// Of a sender's runs that take the same rows to one other node, leaves one, and has its receiver
+/// forward them. Senders take different receivers.
+void enter_nodes_once(const Fabric& fabric, int sender, std::vector<CopyRun>& runs,
+                      Transfers& forwards) {
+  const auto cargo = [&](const CopyRun* run) {
+    return std::tuple(run->from, run->rows, fabric.nodes[run->to.rank()]);
+  };
+  std::vector<CopyRun*> crossing;
+  for (CopyRun& run : runs) {
+    if (fabric.nodes[run.to.rank()] != fabric.nodes[sender]) {
+      crossing.push_back(&run);
+    }
+  }
+  if (!std::ranges::is_sorted(crossing, {}, cargo)) {
+    std::ranges::stable_sort(crossing, {}, cargo);
+  }
+  for (auto first = crossing.begin(); first != crossing.end();) {
+    const auto differs = [&](const CopyRun* run) { return cargo(run) != cargo(*first); };
+    const std::span equals(first, std::find_if(first, crossing.end(), differs));
+    const CopyRun* const gateway = equals[sender % equals.size()];
+    for (CopyRun* run : equals) {
+      if (run != gateway) {
+        forwards[gateway->to.rank()].push_back(
+            {gateway->to, run->to, std::exchange(run->rows, 0), run->kind});
+      }
+    }
+    first += std::ssize(equals);
   }
   std::erase_if(runs, [](const CopyRun& run) { return run.rows == 0; });
 }
@@ -214,10 +281,13 @@ void append_run(std::vector<CopyRun>& runs, const CopyRun& run, const Shape& sha
 }
 
 std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric, Timing timing,
-                                   std::vector<CopyRun> runs, std::vector<CopyRun> forwards) {
-  enter_nodes_once(fabric, runs, forwards);
+                                   Transfers runs, Transfers forwards) {
+  forwards.resize(fabric.ranks);
+  for (int sender = 0; sender < fabric.ranks; ++sender) {
+    enter_nodes_once(fabric, sender, runs[sender], forwards);
+  }
   std::vector<Address> buffers = add_hop(builder, fabric, timing, std::move(runs));
-  if (!forwards.empty()) {
+  if (!std::ranges::all_of(forwards, &std::vector<CopyRun>::empty)) {
     std::ranges::copy(add_hop(builder, fabric, timing, std::move(forwards)),
                       std::back_inserter(buffers));
   }

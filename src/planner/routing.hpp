@@ -10,6 +10,9 @@ namespace seqweave::planner {
 /// Adds `run` to a table, as part of the last run if it continues that.
 void append_run(std::vector<plan::CopyRun>& runs, const plan::CopyRun& run, const Shape& shape);
 
+/// Runs between ranks, by sender.
+using Transfers = std::vector<std::vector<plan::CopyRun>>;
+
 /// Whether a wave of transfers has others before and after it that keep the links busy.
 enum class Timing : std::uint8_t { Covered, Exposed };
 
@@ -18,7 +21,6 @@ enum class Timing : std::uint8_t { Covered, Exposed };
 /// many ranks want them, and equal runs enter another node once. Returns the staging buffers, for
 /// the caller to release.
 std::vector<plan::Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
-                                         Timing timing, std::vector<plan::CopyRun> runs,
-                                         std::vector<plan::CopyRun> forwards = {});
+                                         Timing timing, Transfers runs, Transfers forwards = {});
 
 }  // namespace seqweave::planner

@@ -18,8 +18,9 @@ struct Task {
   int plane = 0;
   std::vector<int> query_owners;
   std::vector<int> key_owners;
-  /// The rank that had the keys in the step before and passes them on. Otherwise they come
-  /// from their owners, and enter each node once.
+  /// The rank whose task of the step before had these keys, and passes them on. The queries are
+  /// then those of the worker's own task of that step, and no other task of its names the keys.
+  /// Without a relay the keys come from their owners, and enter each node once.
   std::optional<int> relay;
 
   bool operator==(const Task&) const = default;

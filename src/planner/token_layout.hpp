@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,7 @@ class TokenLayout {
     for (const TokenRange range : tokens_.ranges()) {
       first_rows_.push_back(rows_);
       rows_ += range.size();
+      hull_ = {tokens_.ranges().front().begin, range.end};
     }
   }
 
@@ -28,6 +30,15 @@ class TokenLayout {
     });
   }
 
+  /// Which of some sorted, disjoint ranges has all the tokens, if one does.
+  std::optional<std::ptrdiff_t> holder_among(std::span<const TokenRange> ranges) const {
+    const auto holder = std::ranges::lower_bound(ranges, hull_.end, {}, &TokenRange::end);
+    if (holder == ranges.end() || holder->begin > hull_.begin) {
+      return std::nullopt;
+    }
+    return holder - ranges.begin();
+  }
+
   /// `token` must be here.
   std::int64_t row_of(std::int64_t token) const {
     const auto ranges = tokens_.ranges();
@@ -39,6 +50,7 @@ class TokenLayout {
   TokenSet tokens_;
   std::vector<std::int64_t> first_rows_;
   std::int64_t rows_ = 0;
+  TokenRange hull_;
 };
 
 }  // namespace seqweave::planner

@@ -64,23 +64,34 @@ std::int64_t Traffic::price(int plane, const std::vector<int>& workers) {
 }
 
 Traffic::Demand& Traffic::demand(int plane, const Ranks& owners) {
-  const auto [entry, added] = demands_[problem_.pattern_index(plane)].try_emplace(owners);
-  Demand& wanted = entry->second;
-  if (!added) {
-    return wanted;
-  }
-  if (owners.size() == 1) {
-    wanted.keys = problem_.pattern(plane)
-                      .keys_of(problem_.shard(owners[0]).tokens)
-                      .intersected(TokenSet(TokenRange{0, problem_.tokens()}));
-  } else {
-    for (std::size_t next = 0; next < owners.size() && wanted.keys.size() < problem_.tokens();
-         ++next) {
-      wanted.keys = wanted.keys.united(demand(plane, {owners[next]}).keys);
+  Demands& known = demands_[problem_.pattern_index(plane)];
+  // Owners that want all keys are common, and make lists that are long to look up.
+  if (!owners.empty()) {
+    Demand& first = demand_of_owner(known, plane, owners.front());
+    if (owners.size() == 1 || first.size == problem_.tokens()) {
+      return first;
     }
   }
-  wanted.size = wanted.keys.size();
+  const auto [entry, added] = known.of_lists.try_emplace(owners);
+  Demand& wanted = entry->second;
+  for (std::size_t next = 0; added && next < owners.size() && wanted.size < problem_.tokens();
+       ++next) {
+    wanted.keys = wanted.keys.united(demand_of_owner(known, plane, owners[next]).keys);
+    wanted.size = wanted.keys.size();
+  }
   return wanted;
+}
+
+Traffic::Demand& Traffic::demand_of_owner(Demands& known, int plane, int owner) const {
+  known.of_owners.resize(problem_.ranks());
+  std::optional<Demand>& wanted = known.of_owners[owner];
+  if (!wanted) {
+    const TokenSet keys = problem_.pattern(plane)
+                              .keys_of(problem_.shard(owner).tokens)
+                              .intersected(TokenSet(TokenRange{0, problem_.tokens()}));
+    wanted = Demand{keys, keys.size()};
+  }
+  return *wanted;
 }
 
 std::int64_t Traffic::held(Demand& wanted, int rank) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "planner/assignment.hpp"
@@ -36,12 +37,19 @@ class Traffic {
     std::map<int, std::int64_t> held;  ///< How many of them each rank owns.
   };
 
+  /// Those of one pattern that have been asked for.
+  struct Demands {
+    std::vector<std::optional<Demand>> of_owners;
+    std::map<Ranks, Demand> of_lists;
+  };
+
   Demand& demand(int plane, const Ranks& owners);
+  Demand& demand_of_owner(Demands& known, int plane, int owner) const;
   std::int64_t held(Demand& wanted, int rank) const;
 
   const Problem& problem_;
   const Nodes& nodes_;
-  std::map<int, std::map<Ranks, Demand>> demands_;  ///< By pattern and owners.
+  std::map<int, Demands> demands_;  ///< By pattern.
 };
 
 }  // namespace seqweave::planner

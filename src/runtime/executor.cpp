@@ -62,8 +62,7 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
     queues_[kSend] = context.make_queue();
     queues_[kReceive] = context.make_queue();
     if (context.properties().device.kind == DeviceKind::Cuda || router_) {
-      watchdog_.emplace(board_, membership.fabric.nodes, membership.network(),
-                        router_ ? &*router_ : nullptr);
+      watchdog_.emplace(board_, membership.network(), router_ ? &*router_ : nullptr);
     }
   }
   if (membership.network() != nullptr) {
@@ -239,6 +238,9 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
     }
   }
   wait(compute, program.ends);
+  if (network_) {
+    network_->end_call(compute);
+  }
   if (is_routed()) {
     board_.mark_enqueued(kSend, base + kRouted);
     const Signal routed = {board_.rank(), kSend, kRouted};

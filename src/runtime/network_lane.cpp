@@ -22,7 +22,6 @@ void NetworkLane::await_own(device::Queue& waiting, int counter, std::uint64_t v
 
 void NetworkLane::begin_call(const Program& program, std::uint64_t call) {
   base_ = call * kSignalsPerCall;
-  instructions_left_ = program.instructions.size();
   moved_ = {0, program.bytes_put_here};
   await_own(*queue_, kCallCounter, call - 1);
   if (!program.putters.empty()) {
@@ -82,13 +81,12 @@ void NetworkLane::wait(device::Queue& waiting, std::span<const Signal> far_signa
   for (const Signal& signal : far_signals) {
     membership_.puts->wait(signal.rank, signal.counter, base_ + signal.value, waiting);
   }
-  if (membership_.puts && (!far_signals.empty() || instructions_left_ == 0)) {
+  if (!far_signals.empty()) {
     membership_.puts->heed(waiting);
   }
 }
 
 void NetworkLane::announce(const Instruction& instruction) {
-  --instructions_left_;
   if (instruction.far_listeners.empty()) {
     return;
   }
@@ -100,6 +98,12 @@ void NetworkLane::announce(const Instruction& instruction) {
   }
   membership_.puts->signal(instruction.far_listeners, counter, value,
                            own_lane ? *queue_ : *herald_);
+}
+
+void NetworkLane::end_call(device::Queue& compute) {
+  if (membership_.puts) {
+    membership_.puts->heed(compute);
+  }
 }
 
 void NetworkLane::synchronize() {

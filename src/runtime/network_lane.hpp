@@ -28,10 +28,11 @@ class NetworkLane {
 
   void exchange(const Exchange& exchange);
   void put(std::span<const Transfer> transfers);
-  /// Comes before each instruction, and once more after the last.
   void wait(device::Queue& waiting, std::span<const Signal> far_signals);
-  /// Comes after each instruction, and passes its signal on to its far listeners.
+  /// Passes the instruction's signal, which has been enqueued, on to its far listeners.
   void announce(const Instruction& instruction);
+  /// Comes after the compute lane's last wait.
+  void end_call(device::Queue& compute);
 
   /// Waits until the lane is idle, and frees the network's buffers.
   void synchronize();
@@ -49,7 +50,6 @@ class NetworkLane {
   /// A far signal waits for the rank's puts in flight, which must not hold up the other lanes.
   std::unique_ptr<device::Queue> herald_;
   std::uint64_t base_ = 0;
-  std::size_t instructions_left_ = 0;
   std::pair<std::int64_t, std::int64_t> moved_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;

@@ -11,8 +11,7 @@
 
 namespace seqweave::runtime {
 
-Watchdog::Watchdog(Board& board, const std::vector<int>& /*nodes*/, transport::Network* network,
-                   Router* router)
+Watchdog::Watchdog(Board& board, transport::Network* network, Router* router)
     : board_(board),
       network_(network),
       router_(router),

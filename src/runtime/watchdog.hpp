@@ -3,7 +3,6 @@
 #include <atomic>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "runtime/router/router.hpp"
 #include "transport/network.hpp"
@@ -16,8 +15,7 @@ namespace seqweave::runtime {
 class Watchdog {
  public:
   /// `network` and `router` may be null.
-  Watchdog(Board& board, const std::vector<int>& /*nodes*/, transport::Network* network,
-           Router* router);
+  Watchdog(Board& board, transport::Network* network, Router* router);
 
   /// While the guard lives, the queues count as busy whatever the counters say: a call that was
   /// given up leaves work on the transfer lanes that nothing joins.

@@ -91,7 +91,7 @@ TEST(Nodes, ShareTheirMailAndReleaseEveryWaitWhenARankIsLost) {
     const auto membership = boards.join(rank);
     Board& board = membership->board;
     IdleNetwork network;
-    const runtime::Watchdog watchdog(board, nodes, &network, nullptr);
+    const runtime::Watchdog watchdog(board, &network, nullptr);
     for (int round = 0; round < 100; ++round) {
       std::vector<int> expected(ranks);
       std::iota(expected.begin(), expected.end(), round);

@@ -1,11 +1,15 @@
 // The planner's figures against their targets. It needs no GPU, and its times are CPU time.
 //
 //   planning_benchmark [--windows FILE] [--only balance|bytes|ranks|time|tokens]
+//   planning_benchmark --once STRATEGY --ranks COUNT
 //
 // FILE, or else $SEQWEAVE_WINDOWS, is FastVideo's assets/mask_strategy_hunyuan.json.
+// --once plans one dense layer and prints its entries, for a profiler to count instructions.
 
 #include <fmt/core.h>
+#include <malloc.h>
 
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <ctime>
@@ -235,27 +239,72 @@ std::int64_t entries(const plan::Plan& plan) {
   return count;
 }
 
+Problem dense_problem(int ranks) {
+  return problem_of(kJointShape, {}, Placement::contiguous(kTokens, ranks));
+}
+
+struct Cost {
+  double seconds = 0;
+  double entry_seconds = 0;
+};
+
+/// The mean over at least so many seconds of planning.
+Cost plan_repeatedly(const Problem& problem, Strategy strategy, double duration) {
+  double seconds = 0;
+  int repeats = 0;
+  std::int64_t count = 0;
+  for (; repeats == 0 || seconds < duration; ++repeats) {
+    // A layer is planned once, on fresh pages. Only a small plan could reuse those of the last.
+    malloc_trim(0);
+    plan::Plan plan;
+    seconds += least_seconds(1, [&] { plan = plan_of(problem, strategy); });
+    count += entries(plan);
+  }
+  return {seconds / repeats, seconds / static_cast<double>(count)};
+}
+
+/// The sizes take turns for about equal times, since a shared core's speed changes by the second.
 void measure_ranks() {
+  constexpr std::array kRanks = {512, 32, 128};
+  constexpr int kTurns = 5;
+  constexpr double kMostGrowth = 1.25;
   fmt::print("A dense layer on nodes of 8 ranks\n");
+  std::map<int, Problem> problems;
+  for (const int ranks : kRanks) {
+    problems.emplace(ranks, dense_problem(ranks));
+  }
   for (const Strategy strategy : kStrategies) {
-    // The plans of these two have fifteen million entries on 512 ranks.
-    const bool is_large = strategy == Strategy::Ring || strategy == Strategy::Demand;
-    for (const int ranks : {32, 128, is_large ? 256 : 512}) {
-      const Problem problem = problem_of(kJointShape, {}, Placement::contiguous(kTokens, ranks));
-      plan::Plan plan;
-      const double seconds =
-          least_seconds(ranks > 128 ? 1 : 2, [&] { plan = plan_of(problem, strategy); });
+    verify::verify(problems.at(32), plan_of(problems.at(32), strategy));
+    std::map<int, std::vector<Cost>> costs;
+    std::vector<double> growths;
+    for (int turn = 0; turn < kTurns; ++turn) {
+      for (const int ranks : kRanks) {
+        const double duration = ranks == 32 ? 1 : 0.3;
+        costs[ranks].push_back(plan_repeatedly(problems.at(ranks), strategy, duration));
+      }
+      growths.push_back(costs[512].back().entry_seconds / costs[32].back().entry_seconds);
+    }
+    for (auto& [ranks, turns] : costs) {
+      std::ranges::sort(turns, {}, &Cost::seconds);
+      const Cost median = turns[kTurns / 2];
       const std::string label =
           fmt::format("  plan {} ranks with {}, s", ranks, to_string(strategy));
-      if (ranks == 32) {
-        verify::verify(problem, plan);
-        show(label, seconds, 0, 1);
-      } else {
-        show(label, seconds);
-      }
-      show("    for an entry of the plan, us", 1e6 * seconds / static_cast<double>(entries(plan)));
+      ranks == 32 ? show(label, median.seconds, 0, 1) : show(label, median.seconds);
+      show("    for an entry of the plan, us", 1e6 * median.entry_seconds);
     }
+    std::ranges::sort(growths);
+    show("    the same on 512 ranks over that on 32", growths[kTurns / 2], 0, kMostGrowth);
   }
+}
+
+void plan_once(const std::string& strategy, const std::string& count) {
+  int ranks = 0;
+  const char* const end = count.data() + count.size();
+  if (std::from_chars(count.data(), end, ranks).ptr != end || ranks < 8 || ranks % 8 != 0) {
+    fail("--ranks is '{}'; expected a multiple of 8", count);
+  }
+  fmt::print("{} entries\n",
+             entries(plan_of(dense_problem(ranks), planner::parse_strategy(strategy))));
 }
 
 /// The same windows on ten times the frames: the mask grows tenfold, as the tokens do.
@@ -299,15 +348,26 @@ int run(std::span<char*> arguments) {
   constexpr int kSkipped = 77;
   const char* const fallback = std::getenv("SEQWEAVE_WINDOWS");
   std::map<std::string, std::string> flags = {{"--windows", fallback != nullptr ? fallback : ""},
-                                              {"--only", ""}};
+                                              {"--only", ""},
+                                              {"--once", ""},
+                                              {"--ranks", ""}};
   for (std::size_t index = 1; index < arguments.size(); index += 2) {
     if (!flags.contains(arguments[index]) || index + 1 == arguments.size()) {
-      fail("found '{}'; expected --windows FILE or --only PART", arguments[index]);
+      fail("found '{}'; expected --windows FILE, --only PART, --once STRATEGY or --ranks COUNT",
+           arguments[index]);
     }
     flags[arguments[index]] = arguments[index + 1];
   }
   const std::string& path = flags["--windows"];
   const std::string& only = flags["--only"];
+  if (flags["--once"].empty() != flags["--ranks"].empty() ||
+      (!flags["--once"].empty() && !only.empty())) {
+    fail("expected --once and --ranks together, and without --only");
+  }
+  if (!flags["--once"].empty()) {
+    plan_once(flags["--once"], flags["--ranks"]);
+    return 0;
+  }
   const std::map<std::string, std::function<void()>> parts = {
       {"balance", measure_balance},
       {"bytes", [&] { measure_bytes(Model(path)); }},

@@ -61,13 +61,15 @@ class Table {
   }
 
   void finish(plan::Builder& builder, int worker) {
-    attend_.keys.assign(keys_.begin(), keys_.end());
-    builder.add(worker, std::move(attend_), keys_read_);
+    builder.add(worker,
+                plan::Attend{{queries_.begin(), queries_.end()}, {keys_.begin(), keys_.end()}},
+                keys_read_);
   }
 
  private:
   void find_sources(const Residency::Operands& operands, int plane, Address flags) {
     sources_.clear();
+    sources_.reserve(operands.keys.size());
     for (const Piece* keys : operands.keys) {
       KeySource source = {keys, operands.values[sources_.size()], {}};
       const int owner = keys->owner;
@@ -156,10 +158,10 @@ class Table {
       return;
     }
     run = advanced(run, row);
-    if (!attend_.queries.empty() && continues(attend_.queries.back(), run)) {
-      attend_.queries.back().rows += rows;
+    if (!queries_.empty() && continues(queries_.back(), run)) {
+      queries_.back().rows += rows;
     } else {
-      attend_.queries.push_back(run);
+      queries_.push_back(run);
     }
   }
 
@@ -190,8 +192,9 @@ class Table {
   int step_;
   TokenRange everything_;
   std::vector<KeySource> sources_;  ///< Of the task in hand.
-  plan::Attend attend_;
-  std::deque<plan::KeyRun> keys_;  ///< Most of a plan; a vector would grow to twice their size.
+  // These are most of a plan, and a vector would grow to twice their size.
+  std::deque<plan::QueryRun> queries_;
+  std::deque<plan::KeyRun> keys_;
   std::vector<ByteRange> keys_read_;
 };
 

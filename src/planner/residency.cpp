@@ -52,6 +52,8 @@ class Residency::Maker {
       }
     }
     auto& [queries, keys, values] = fresh_;
+    from_owners_.push_back(!queries.empty() ||
+                           std::ranges::find(keys, nullptr, &Piece::source) != keys.end());
     std::ranges::transform(queries, std::back_inserter(visit.starting),
                            [](Piece* piece) { return static_cast<Queries*>(piece); });
     std::vector<Piece*> both(queries.size() + keys.size());
@@ -75,7 +77,9 @@ class Residency::Maker {
   void choose_gateways(int step, int node) {
     std::vector<std::span<Piece* const>> queues;
     for (const int worker : nodes_.members(node)) {
-      queues.push_back(made_.arriving(step, worker));
+      if (from_owners_[step * problem_.ranks() + worker]) {
+        queues.push_back(made_.arriving(step, worker));
+      }
     }
     const auto front_of = [](auto queue) { return std::pair(queue[0]->plane, queue[0]->tensor); };
     std::vector<int> owners;
@@ -211,7 +215,7 @@ class Residency::Maker {
              extend(tokens, *used[index].first)) {
         ++index;
       }
-      used.push_back({first, &keep(std::move(tokens))});
+      used.push_back({first, &share(std::move(tokens))});
     }
     return {begin, std::ssize(used)};
   }
@@ -228,7 +232,7 @@ class Residency::Maker {
         return nullptr;
       }
     }
-    return &keep(std::move(tokens));
+    return &share(std::move(tokens));
   }
 
   /// The keys that the mask keeps for a task's queries.
@@ -266,6 +270,15 @@ class Residency::Maker {
     return made_.layouts_.emplace_back(std::move(tokens));
   }
 
+  /// Planes join the same owners, and then have one layout for them.
+  const TokenLayout& share(TokenSet tokens) {
+    const TokenLayout*& known = shared_[{tokens.ranges().front().begin, tokens.size()}];
+    if (known == nullptr || known->tokens() != tokens) {
+      known = &keep(std::move(tokens));
+    }
+    return *known;
+  }
+
   void widen(Piece& piece, const TokenLayout& layout) {
     if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
       piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
@@ -292,9 +305,12 @@ class Residency::Maker {
   bool prune_;
   std::vector<Seat> seats_;                   ///< By worker and plane.
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
-  std::vector<std::vector<Piece*>> wanted_;   ///< By owner, while gateways are chosen.
+  std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
+  std::vector<std::vector<Piece*>> wanted_;  ///< By owner, while gateways are chosen.
   /// The keys that an owner's queries attend to, by pattern and owner.
   std::map<std::pair<int, int>, TokenSet> demands_;
+  /// By first token and size.
+  std::map<std::pair<std::int64_t, std::int64_t>, const TokenLayout*> shared_;
 };
 
 Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule)
@@ -311,6 +327,13 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
   }
   Maker maker(*this, problem, nodes, schedule.prune_by_mask);
   visits_.reserve(schedule.steps.size() * ranks_);
+  std::size_t count = 0;
+  for (const Step& step : schedule.steps) {
+    for (const std::vector<Task>& tasks : step) {
+      count += tasks.size();
+    }
+  }
+  tasks_.reserve(count);
   for (int step = 0; step < std::ssize(schedule.steps); ++step) {
     for (int worker = 0; worker < ranks_; ++worker) {
       maker.add_visit(step, worker, schedule.steps[step][worker]);

@@ -83,6 +83,9 @@ void add_relays(int hop, Tour& tour, Step& step) {
 void add_tours(const Problem& problem, std::vector<Tour> tours, std::vector<Step>& steps) {
   for (int hop = 0; !tours.empty(); ++hop) {
     Step& step = steps.emplace_back(problem.ranks());
+    for (std::size_t worker = 0; hop > 1 && worker < step.size(); ++worker) {
+      step[worker].reserve(steps[steps.size() - 2][worker].size());
+    }
     for (Tour& tour : tours) {
       hop == 0 ? add_start(problem, tour, step) : add_relays(hop, tour, step);
     }

@@ -225,7 +225,10 @@ std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric, Timin
   for (int sender = 0; sender < fabric.ranks; ++sender) {
     builder.add(sender, Lane::Network, Copy{std::move(puts[sender])});
   }
-  std::ranges::stable_sort(writes, {}, &Delivery::turn);
+  // Node by node, the builder comes back to the same few ranks, and finds them in the cache.
+  std::ranges::stable_sort(writes, {}, [&](const Delivery& write) {
+    return std::pair(fabric.nodes[write.sender], write.turn);
+  });
   for (Delivery& write : writes) {
     builder.add(write.sender, Lane::Send, Copy{std::move(write.runs)});
   }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "engine_support/cases.hpp"
+#include "planner/residency.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
@@ -145,19 +146,51 @@ TEST(Torus, StartsOnItsOwnNodeWithItsPullsIssuedAndMergesNothing) {
   EXPECT_EQ(late, 0);
 }
 
+/// The most softmax states that one launch continues.
+std::int64_t most_state_rows(const plan::Plan& plan) {
+  std::int64_t most = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    if (const auto* attend = std::get_if<plan::Attend>(&operation.action)) {
+      std::int64_t rows = 0;
+      for (const plan::QueryRun& run : attend->queries) {
+        rows += run.state_in ? run.rows : 0;
+      }
+      most = std::max(most, rows);
+    }
+  }
+  return most;
+}
+
 TEST(Torus, NeedsOneExtraCopyOfEachTensorBesideItsState) {
   for (const int nodes : {2, 3, 4}) {
-    for (const std::int64_t heads : {12, 16, 24, 48}) {
+    for (const std::int64_t heads : {4, 6, 8, 9, 10, 11, 12, 16, 18, 24, 48}) {
+      SCOPED_TRACE(std::to_string(nodes) + " nodes, " + std::to_string(heads) + " heads");
       const Problem problem = Case::even(nodes * 8, 128, heads, 128).problem();
       const plan::Plan plan =
           planner::make_plan(problem, cluster(nodes, 8, Route::Message), {Strategy::Torus}).plan;
-      // The state is that of one round, which has at most a third of the planes.
       const std::int64_t rows = 128 * heads;
+      const std::int64_t state_rows = most_state_rows(plan);
+      // With few heads, a round is most of the layer.
+      EXPECT_LE(state_rows, heads >= 12 ? rows / 3 : rows);
       EXPECT_LE(std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes,
-                4 * rows * 128 * 2 + rows / 3 * row_bytes(plan.shape, plan::RowKind::State))
-          << nodes << " nodes, " << heads << " heads";
+                (heads >= 9 ? 4 : 5) * rows * 128 * 2 +
+                    state_rows * row_bytes(plan.shape, plan::RowKind::State));
     }
   }
+}
+
+TEST(Mesh, KeysThatGoRoundARingTogetherAreOnePiece) {
+  const Problem problem = Case::even(24, 8, 4, 8).problem();
+  const Fabric fabric = cluster(6, 4, Route::Message);
+  const planner::Residency residency(problem, planner::Nodes(fabric),
+                                     planner::make_schedule(problem, fabric, {Strategy::Usp}));
+  ASSERT_EQ(residency.steps(), 6);
+  for (int step = 2; step < residency.steps(); ++step) {
+    const auto pieces = residency.arriving(step, 5);
+    ASSERT_EQ(pieces.size(), 2);
+    EXPECT_EQ(pieces[0]->layout->rows(), 4 * 8);
+  }
+  proved_plan(problem, fabric, Strategy::Usp);
 }
 
 TEST(Mesh, PlansVerifyOn64NodesOf8) {

@@ -178,6 +178,11 @@ def print_head(*titles: str) -> None:
     print("|---" * len(titles) + "|")
 
 
+def require_gpu() -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a GPU, and there is none")
+
+
 def describe_machine() -> str:
     cudnn = torch.backends.cudnn.version()
     card = torch.cuda.get_device_name()

@@ -13,7 +13,6 @@ import common
 import layers
 import over_nccl
 import timeline
-import torch
 from common import Timing, in_a_row, print_head, print_row
 from scale_model import Link, Peer, calibrated_ranks, cudnn
 
@@ -147,8 +146,7 @@ def main() -> None:
         parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
         parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU, and there is none")
+    common.require_gpu()
     if "RANK" in os.environ:
         over_nccl.compare(arguments.windows, arguments.repeats)
         return

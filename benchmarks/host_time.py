@@ -54,6 +54,9 @@ def main() -> None:
     common.add_windows_option(parser)
     parser.add_argument("--transport", default="staged")
     arguments = parser.parse_args()
+    common.require_gpu()
+    if "LOCAL_RANK" not in os.environ:
+        parser.error("expected to be started by torchrun")
     windows = arguments.windows
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("gloo")

@@ -11,7 +11,6 @@ import warnings
 
 import common
 import layers
-import torch
 from scale_model import Ranks, calibrated_ranks
 
 import seqweave
@@ -66,8 +65,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.passes < 1:
         parser.error(f"--passes is {arguments.passes}; expected at least 1")
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU, and there is none")
+    common.require_gpu()
     warnings.filterwarnings("ignore", "fewer ranks")
 
     layer = layers.hunyuan(arguments.windows)

@@ -226,8 +226,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=4, help="of the sparse parts")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU, and there is none")
+    common.require_gpu()
 
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, CUDA {torch.version.cuda}")

@@ -1,6 +1,17 @@
 #include "planner/tiling.hpp"
 
 namespace seqweave::planner {
+namespace {
+
+Ranks owners_in(const std::vector<Ranks>& by_slice, Slices slices) {
+  Ranks found;
+  for (std::int64_t slice = slices.begin; slice < slices.end; ++slice) {
+    found.insert(found.end(), by_slice[slice].begin(), by_slice[slice].end());
+  }
+  return found;
+}
+
+}  // namespace
 
 Tiler::Tiler(const Problem& problem, const Assignment& assignment, int slices,
              const std::function<int(int, int)>& slice_of)
@@ -35,26 +46,19 @@ void Tiler::add(const Planes& planes, const Tiling& tiling, std::vector<Step>& s
   }
 }
 
-Ranks Tiler::owners(int worker, Slices slices, std::optional<int> plane) const {
-  Ranks found;
-  for (std::int64_t slice = slices.begin; slice < slices.end; ++slice) {
-    for (const int owner : owners_[worker][slice]) {
-      if (!plane || assignment_[*plane][owner] == worker) {
-        found.push_back(owner);
-      }
-    }
-  }
-  return found;
-}
-
 void Tiler::add_job(int plane, int worker, const Tiling& tiling,
                     std::span<Step* const> steps) const {
+  const std::vector<Ranks>& all = owners_[worker];
+  std::vector<Ranks> attended = all;
+  for (Ranks& owners : attended) {
+    std::erase_if(owners, [&](int owner) { return assignment_[plane][owner] != worker; });
+  }
   std::int64_t arrived = 0;
   for (std::size_t step = 0; step < tiling.size(); ++step) {
     Slices fresh = {arrived, arrived};
     std::vector<Task> tasks(1);
     for (const Tile& tile : tiling[step]) {
-      tasks.push_back({plane, owners(worker, tile.queries, plane), owners(worker, tile.keys)});
+      tasks.push_back({plane, owners_in(attended, tile.queries), owners_in(all, tile.keys)});
       if (has_text_ && tile.keys.begin == 0) {
         tasks.back().key_owners.push_back(kText);
       }
@@ -63,7 +67,7 @@ void Tiler::add_job(int plane, int worker, const Tiling& tiling,
     // No key is fetched for text queries: each worker covers the owners whose queries it has,
     // and one worker of the plane covers the text.
     if (has_text_) {
-      tasks[0] = {plane, {kText}, owners(worker, fresh, plane)};
+      tasks[0] = {plane, {kText}, owners_in(attended, fresh)};
       if (step == 0 && worker == assignment_[plane][plane % ranks_]) {
         tasks[0].key_owners.push_back(kText);
       }

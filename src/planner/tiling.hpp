@@ -33,8 +33,6 @@ class Tiler {
            bool head_start = false) const;
 
  private:
-  /// The owners in some slices: all of them, or those whose queries the worker attends in `plane`.
-  Ranks owners(int worker, Slices slices, std::optional<int> plane = std::nullopt) const;
   void add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps) const;
 
   const Assignment& assignment_;

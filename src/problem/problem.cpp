@@ -44,8 +44,9 @@ void deal_tokens(std::span<const Holding> holdings, std::span<const std::int32_t
   }
   for (Shard& shard : shards) {
     if (std::ranges::is_sorted(shard.caller_rows)) {
-      shard.caller_rows = {};
+      shard.caller_rows.clear();
     }
+    shard.caller_rows.shrink_to_fit();
   }
 }
 

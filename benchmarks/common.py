@@ -151,15 +151,22 @@ class Timing:
         return spread(self.samples)
 
 
-def time_in_turn(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
+def sample_in_turn(
+    samplers: dict[str, Callable[[], float]], repeats: int
+) -> dict[str, list[float]]:
     """For jobs long enough to settle the clock themselves. They take turns, so drift hits all, and
     in a new order each time, since a card's power limit comes and goes in a rhythm."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    times: dict[str, list[float]] = {name: [] for name in samplers}
     shuffler = random.Random(0)
     for _ in range(repeats + 1):
-        for name in shuffler.sample(list(jobs), len(jobs)):
-            times[name].append(milliseconds(jobs[name]))
+        for name in shuffler.sample(list(samplers), len(samplers)):
+            times[name].append(samplers[name]())
     return {name: samples[1:] for name, samples in times.items()}
+
+
+def time_in_turn(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
+    samplers = {name: functools.partial(milliseconds, job) for name, job in jobs.items()}
+    return sample_in_turn(samplers, repeats)
 
 
 def spread(samples: list[float]) -> str:

@@ -1,6 +1,6 @@
 """Compares the simulator with the scale model on the flagship layer, and `auto` with the best.
 
-The simulator is calibrated first, on plain copies and the kernel alone. The exit status is 1 if a
+The simulator is calibrated on plain copies and the kernel alone. The exit status is 1 if a
 target is missed.
 """
 
@@ -40,9 +40,9 @@ def compare(ranks: Ranks, passes: int) -> tuple[float, float]:
         ranks.layer.check(strategy, ranks.answer(strategy=strategy))
         if ranks.groups[0].stats().strategy != plan.strategy:
             raise SystemExit(f"the group and the plan differ on {strategy}")
-    # The link and the clock drift, so all take turns.
-    jobs = {s: lambda s=s: ranks.call(strategy=s) for s in STRATEGIES}
-    samples = common.time_in_turn(jobs, passes)
+    # The first call after the threads wake is slow to start, which is no part of a plan.
+    samplers = {s: lambda s=s: ranks.milliseconds(2, strategy=s)[1] for s in STRATEGIES}
+    samples = common.sample_in_turn(samplers, passes)
     medians = {strategy: statistics.median(times) for strategy, times in samples.items()}
     errors = []
     for strategy, plan in plans.items():
@@ -69,22 +69,25 @@ def main() -> None:
     warnings.filterwarnings("ignore", "fewer ranks")
 
     layer = layers.hunyuan(arguments.windows)
-    every = calibrated_ranks(arguments.ranks)
     print(common.describe_machine())
-    print(json.loads(every[arguments.ranks[0]].groups[0].topology.to_json())["rates"])
     common.print_head("Ranks", "Strategy", "Simulated, ms", "Measured, ms", "Error")
     results = []
-    for count, ranks in every.items():
+    for count in arguments.ranks:
+        # The link drifts, so each count gets a calibration of its own.
+        ranks = calibrated_ranks([count])[count]
+        rates = json.loads(ranks.groups[0].topology.to_json())["rates"]
         ranks.load(layer, layer.placed(count) if arguments.placed else layer.contiguous(count))
-        results.append((count, *compare(ranks, arguments.passes)))
+        results.append((count, rates, *compare(ranks, arguments.passes)))
         ranks.release_memory()
     print()
-    for count, error, loss in results:
+    for count, rates, error, loss in results:
         print(
             f"{count} ranks: worst error {error:.1%} (target {MOST_ERROR:.0%}); "
-            f"auto over the best {loss:+.1%} (target {MOST_LOSS:.0%})"
+            f"auto over the best {loss:+.1%} (target {MOST_LOSS:.0%}); calibrated at "
+            f"{rates['attention_tflops']:.0f} TFLOP/s, and at {rates['down_gb_per_s']:.0f} GB/s "
+            f"one way and {rates['duplex_gb_per_s']:.0f} each way at once"
         )
-    if any(error > MOST_ERROR or loss > MOST_LOSS for _, error, loss in results):
+    if any(error > MOST_ERROR or loss > MOST_LOSS for *_, error, loss in results):
         raise SystemExit("a target is missed")
 
 

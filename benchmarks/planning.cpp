@@ -267,6 +267,7 @@ Cost plan_repeatedly(const Problem& problem, Strategy strategy, double duration)
 void measure_ranks() {
   constexpr std::array kRanks = {512, 32, 128};
   constexpr int kTurns = 5;
+  constexpr double kMostGrowth = 1.25;
   fmt::print("A dense layer on nodes of 8 ranks\n");
   std::map<int, Problem> problems;
   for (const int ranks : kRanks) {
@@ -292,8 +293,7 @@ void measure_ranks() {
       show("    for an entry of the plan, us", 1e6 * median.entry_seconds);
     }
     std::ranges::sort(growths);
-    // This has no target: it grows with the cache's misses. `--once` counts the work.
-    show("    the same on 512 ranks over that on 32", growths[kTurns / 2]);
+    show("    the same on 512 ranks over that on 32", growths[kTurns / 2], 0, kMostGrowth);
   }
 }
 

@@ -108,9 +108,12 @@ def enter(container, rank, *, one_gpu_each=False):
     assert shutil.disk_usage("/dev/shm").total == 64 << 20
 
 
-def maps_dev_shm():
+def bytes_in_dev_shm():
+    lines = Path("/proc/self/maps").read_text().splitlines()
     # multiprocessing keeps its semaphores there.
-    return bool(re.search(r"/dev/shm/(?!sem\.)", Path("/proc/self/maps").read_text()))
+    mapped = [line.split() for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
+    spans = {inode: span.split("-") for span, _, _, _, inode, *_ in mapped}
+    return sum(int(end, 16) - int(start, 16) for start, end in spans.values())
 
 
 def attend_in_a_container(device, transport):
@@ -127,16 +130,19 @@ def attend_in_a_container(device, transport):
         )
         assert (out.unflatten(1, (blocks, 16)) == out[:, None, :16]).all()
         check(out[:, :16], *tensors)
-        assert transport in ("auto", "nvshmem") or not maps_dev_shm()
+        has_own_files = transport in ("auto", "nccl", "nvshmem")
+        assert bytes_in_dev_shm() < 64e6 if has_own_files else not bytes_in_dev_shm()
         return group.stats().workspace_bytes
 
 
-@on_transports("shm", "ipc", "staged", "auto", "nvshmem")
+@on_transports("shm", "ipc", "staged", "auto", "nccl", "nvshmem")
 def test_in_a_container_with_hard_settings(container, device, transport):
     if transport in ("ipc", "nvshmem") and torch.cuda.device_count() > 1:
         pytest.skip("needs GPUs that see each other")
     if transport in ("auto", "nvshmem") and container is None:
         pytest.skip("needs the privilege to make a mount namespace")
+    if transport == "nccl":
+        container = None  # It holds only one rank of NCCL's, so each is checked against its size.
     workspaces = run_ranks(
         2,
         attend_in_a_container,

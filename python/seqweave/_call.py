@@ -29,6 +29,17 @@ def flags(name: str, value: object) -> object:
     return _arguments.to_dlpack(_arguments.tensor(name, value, _AXES[:2], (torch.bool,)))
 
 
+def _empty_like(x: torch.Tensor) -> torch.Tensor:
+    """Packed, whatever the strides of `x` are."""
+    if not x.is_cuda or x.get_device() != torch._C._cuda_getDevice():
+        return x.new_empty(x.shape)
+    # As compiled graphs allocate. `new_empty` takes three times as long, and lets go of Python's
+    # lock, for which the ranks of one process then queue again.
+    _, tokens, heads, channels = shape = tuple(x.shape)
+    strides = (tokens * heads * channels, heads * channels, channels, 1)
+    return torch._C._dynamo.guards._empty_strided_cuda(shape, strides, x.dtype)
+
+
 class Operands:
     """Checked inputs, with the tensors for their results."""
 
@@ -37,7 +48,7 @@ class Operands:
     ) -> None:
         query = floats(prefix + "q", q)
         batch, tokens, heads, _ = query.shape
-        self.out = query.new_empty(query.shape)
+        self.out = _empty_like(query)
         self.lse = None
         if _arguments.instance("return_lse", return_lse, bool):
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)

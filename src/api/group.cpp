@@ -34,6 +34,9 @@ std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupO
   std::barrier meeting(size);
   std::vector<std::span<const std::byte>> offers(size);
   std::vector<std::unique_ptr<Rank>> ranks(size);
+  const bool share_a_gpu = size > 1 && devices.front().kind == DeviceKind::Cuda &&
+                           std::ranges::count(devices, devices.front()) == size;
+  const auto events = share_a_gpu ? std::make_shared<runtime::TransferEvents>(size) : nullptr;
   run_on_threads(size, [&](int rank) {
     const auto all_gather = [&](std::span<const std::byte> mine) {
       offers[rank] = mine;
@@ -50,8 +53,8 @@ std::vector<Group> Group::local(const std::vector<Device>& devices, const GroupO
         static_cast<int>(std::ranges::count(devices, devices[rank]))};
     GroupOptions own = options;
     own.node = nodes.empty() ? std::nullopt : std::optional(nodes[rank]);
-    ranks[rank] =
-        std::make_unique<Rank>(Bootstrap{rank, size, all_gather}, devices[rank], share, own);
+    ranks[rank] = std::make_unique<Rank>(Bootstrap{rank, size, all_gather}, devices[rank], share,
+                                         own, events);
   });
   std::vector<Group> groups;
   groups.reserve(size);

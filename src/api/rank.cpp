@@ -28,7 +28,7 @@ void check_bootstrap(const Bootstrap& bootstrap) {
 }  // namespace
 
 Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Share> share,
-           const GroupOptions& options)
+           const GroupOptions& options, std::shared_ptr<runtime::TransferEvents> events)
     : rank_(bootstrap.rank), size_(bootstrap.size), device_(device) {
   check_bootstrap(bootstrap);
   if (!share) {
@@ -53,6 +53,7 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
   membership_ =
       runtime::join(bootstrap, *context_, choice, options.node,
                     {std::chrono::duration<double>(options.timeout_seconds), options.on_wait});
+  membership_->events = std::move(events);
   strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
                       options);
   executor_.emplace(*context_, *membership_, std::move(kernels), share->count > 1);

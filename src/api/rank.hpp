@@ -16,8 +16,9 @@ namespace seqweave {
 class Rank {
  public:
   /// Collective. Without a share, a rank has its GPU to itself, and CPU ranks divide their cores.
+  /// `events` is as in the membership.
   Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Share> share,
-       const GroupOptions& options);
+       const GroupOptions& options, std::shared_ptr<runtime::TransferEvents> events = nullptr);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
   ~Rank();
@@ -39,12 +40,12 @@ class Rank {
   Topology topology() const { return strategist_->topology(); }
 
  private:
-  /// Runs a collective call, and tells the other ranks if it throws.
   struct Prepared {
     PlanCache::Entry& entry;
     runtime::Pace pace;
   };
 
+  /// Runs a collective call, and tells the other ranks if it throws.
   template <class Body>
   void collectively(const Body& body);
   void report(std::string_view reason);

@@ -101,10 +101,11 @@ void Results::release_states(int step) {
 
 void Results::advance(int step, int due_step) {
   while (auto due = due_.extract(step)) {
+    // Partial states land before outputs do, and have a second journey ahead.
+    merge(due.mapped().merged_planes);
     for (auto& [rank, unpack] : due.mapped().unpacks) {
       draft_.builder.add(rank, plan::Lane::Compute, std::move(unpack));
     }
-    merge(due.mapped().merged_planes);
     for (const Address buffer : due.mapped().buffers) {
       draft_.builder.release(buffer);
     }

@@ -117,7 +117,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
   last_run_ = program.last_run;
   ++calls_;
   gated_ = program.needs_bytes > 0 && has_neighbours_;
-  pace_ = gated_ || context_.is_synchronous() ? Pace::InStep : pace;
+  pace_ = gated_ || context_.is_synchronous() || membership_.events ? Pace::InStep : pace;
 
   // Even a call that is given up half-way has work in flight on the caller's tensors.
   const auto close_call = [&] {
@@ -258,6 +258,10 @@ void Executor::leave_to_router(const Instruction& instruction) {
   }
 }
 
+bool Executor::uses_event(int counter) const {
+  return membership_.events && !gated_ && TransferEvents::stands_in_for(counter);
+}
+
 device::Queue& Executor::transfer_queue(int lane) {
   return lane == kNetwork ? network_->queue() : *queues_[lane];
 }
@@ -280,13 +284,24 @@ void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::
       // What a router has been given counts as enqueued, but may not be done yet.
       board_.await_reached({signal.rank, signal.counter, value}, "move its rows");
     }
-    flags_.push_back({board_.flag(signal.rank, signal.counter), value});
+    if (uses_event(signal.counter)) {
+      membership_.events->wait({signal.rank, signal.counter, value}, queue);
+    } else {
+      flags_.push_back({board_.flag(signal.rank, signal.counter), value});
+    }
   }
   queue.wait(flags_);
 }
 
 void Executor::signal(device::Queue& queue, int counter, std::uint64_t value) {
-  queue.signal({board_.flag(board_.rank(), counter), value});
+  if (uses_event(counter)) {
+    membership_.events->record({board_.rank(), counter, value}, context_, queue);
+  }
+  // Writing a counter also hands the copy engine to the next rank. Uploads that wait for nothing
+  // would otherwise keep it until the last of them is done.
+  if (!uses_event(counter) || counter == kSend) {
+    queue.signal({board_.flag(board_.rank(), counter), value});
+  }
   board_.mark_enqueued(counter, value);
 }
 

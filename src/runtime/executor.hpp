@@ -50,7 +50,8 @@ class Executor {
 
   /// Collective. Enqueues the program, and makes the caller's queue wait for its end. If the
   /// program has gates and the rank can have no router, the host first waits until every near
-  /// rank's queue has reached the call. Such a program, and any on the CPU, stays in step.
+  /// rank's queue has reached the call. Such a program stays in step, as does any on the
+  /// CPU or with transfer events.
   void run(Program& program, const Call& call, device::Queue& caller, Pace pace = Pace::InStep);
 
   /// Collective.
@@ -75,6 +76,8 @@ class Executor {
   };
 
   bool is_routed() const { return gated_ && router_; }
+  /// Whether the latest call waits for events in place of that counter.
+  bool uses_event(int counter) const;
   void vacate_workspace();
   device::Queue& transfer_queue(int lane);
   void open_call(const Program& program, device::Queue& compute);

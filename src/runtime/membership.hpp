@@ -7,6 +7,7 @@
 #include "problem/fabric.hpp"
 #include "runtime/board.hpp"
 #include "runtime/courier.hpp"
+#include "runtime/transfer_events.hpp"
 #include "seqweave/bootstrap.hpp"
 #include "transport/network.hpp"
 #include "transport/transport.hpp"
@@ -24,6 +25,7 @@ struct Membership {
   // At most one of these, for the routes that are not through memory.
   std::unique_ptr<transport::MessageNetwork> messages;
   std::unique_ptr<transport::PutNetwork> puts;
+  std::shared_ptr<TransferEvents> events;  ///< Null unless all ranks are threads on one GPU.
 
   transport::Network* network() const {
     return messages ? static_cast<transport::Network*>(messages.get()) : puts.get();

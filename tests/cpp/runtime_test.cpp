@@ -41,6 +41,10 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
   const LateNetwork network(given.ranks());
   // Each rank has hardware queues of its own here, as a process does.
   const runtime::Pace pace = seed / 4 % 2 == 0 ? runtime::Pace::InStep : runtime::Pace::Free;
+  const bool has_network = fabric.has(Route::Message) || fabric.has(Route::Put);
+  const auto events = seed % 2 == 1 && !has_network
+                          ? std::make_shared<runtime::TransferEvents>(given.ranks())
+                          : nullptr;
   run_on_threads(given.ranks(), [&](int rank) {
     const bool slow = rank == static_cast<int>(seed % given.ranks());
     const auto context =
@@ -50,6 +54,7 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
     runtime::Membership membership = {seat(board, rank, given.ranks()), fabric};
     membership.messages = fabric.has(Route::Message) ? network.messages(rank) : nullptr;
     membership.puts = fabric.has(Route::Put) ? network.puts(rank) : nullptr;
+    membership.events = events;
     std::vector<runtime::Program> programs;
     std::vector<std::pair<Numbers::Shard, Numbers::Shard>> calls;
     calls.reserve(2 * plans.size());

@@ -97,7 +97,8 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
   const std::vector<Prospect> prospects =
       find_prospects(problem, fabric, topology.data(), settings);
   const auto write = [&](const Prospect& prospect) {
-    return prospect.schedule
+    // A torus may have to be scheduled again, to fit its memory.
+    return prospect.schedule && prospect.settings.strategy != Strategy::Torus
                ? planner::Planned{prospect.settings.strategy,
                                   planner::write_plan(problem, fabric, *prospect.schedule)}
                : planner::make_plan(problem, fabric, prospect.settings);

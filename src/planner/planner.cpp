@@ -62,7 +62,8 @@ Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& se
   }
 }
 
-Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings) {
+Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings,
+                     int squeeze) {
   const Assignment assignment = assign(problem, Nodes(fabric), settings);
   switch (settings.strategy) {
     case Strategy::Ring:
@@ -71,10 +72,32 @@ Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Setting
     case Strategy::Topology:
       return schedule_mesh(problem, fabric, assignment);
     case Strategy::Torus:
-      return schedule_torus(problem, fabric, assignment, settings.overlap);
+      return schedule_torus(problem, fabric, assignment, settings.overlap, squeeze);
     default:
       return schedule_direct(problem, fabric, assignment, settings.overlap);
   }
+}
+
+/// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
+/// softmax states that a launch continues.
+bool has_one_copy_of_each(const Problem& problem, const plan::Plan& plan) {
+  std::int64_t state_rows = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    if (const auto* const attend = std::get_if<plan::Attend>(&operation.action)) {
+      std::int64_t rows = 0;
+      for (const plan::QueryRun& run : attend->queries) {
+        rows += run.state_in ? run.rows : 0;
+      }
+      state_rows = std::max(state_rows, rows);
+    }
+  }
+  std::int64_t tokens = 0;
+  for (int rank = 0; rank < problem.ranks(); ++rank) {
+    tokens = std::max(tokens, problem.shard(rank).rows + plan.shape.text_tokens);
+  }
+  return std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes <=
+         4 * tokens * plan.shape.planes() * row_bytes(plan.shape, plan::RowKind::Elements) +
+             state_rows * row_bytes(plan.shape, plan::RowKind::State);
 }
 
 }  // namespace
@@ -93,13 +116,14 @@ std::string to_string(Strategy strategy) {
 
 void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ranks); }
 
-Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings) {
+Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
+                       int squeeze) {
   complete_degrees(settings, problem.ranks());
   const Strategy strategy = settings.strategy;
   if (strategy == Strategy::Auto) {
     fail<Error>("the planner was given the strategy auto, which only the simulator can settle");
   }
-  Schedule schedule = schedule_of(problem, fabric, settings);
+  Schedule schedule = schedule_of(problem, fabric, settings, squeeze);
   schedule.overlap = settings.overlap;
   schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
   schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
@@ -107,7 +131,18 @@ Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings se
 }
 
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
-  return {settings.strategy, write_plan(problem, fabric, make_schedule(problem, fabric, settings))};
+  constexpr int kMostSqueeze = 3;
+  const int nodes = Nodes(fabric).count();
+  // With fewer planes than nodes, rings span nodes and every node needs the same keys.
+  const bool is_bounded = settings.strategy == Strategy::Torus && settings.overlap && nodes > 1 &&
+                          problem.shape().planes() >= nodes;
+  for (int squeeze = 0;; ++squeeze) {
+    plan::Plan plan =
+        write_plan(problem, fabric, make_schedule(problem, fabric, settings, squeeze));
+    if (!is_bounded || squeeze == kMostSqueeze || has_one_copy_of_each(problem, plan)) {
+      return {settings.strategy, std::move(plan)};
+    }
+  }
 }
 
 }  // namespace seqweave::planner

@@ -38,10 +38,12 @@ struct Schedule;
 /// Throws if the degrees do not fit the ranks or the strategy. The next two do so too.
 void check_degrees(Settings settings, int ranks);
 
-/// The cheap first half of `make_plan`; `write_plan` is the second.
-Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings);
+/// The cheap first half of `make_plan`; `write_plan` is the second. `squeeze` is for the torus.
+Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
+                       int squeeze = 0);
 
-/// For any strategy but `Auto`, which choice/choice.hpp settles.
+/// For any strategy but `Auto`, which choice/choice.hpp settles. A torus is squeezed until it needs
+/// one extra copy of each tensor.
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);
 
 /// Pools queries and keys, shares the summaries, and fills each rank's rows of a dynamic mask.

@@ -56,8 +56,11 @@ constexpr int kLeastTorusRounds = 3;
 /// Attends to the nodes' rows as they arrive: first each node's queries to the keys of the worker's
 /// own node, then all queries to each node's keys, and while the last of those are attended the
 /// outputs go home, node by node. Without `overlap` there is one step.
+///
+/// `squeeze` trades time for memory: from 1 up a round's queries wait for the end of the round
+/// before, and each further level makes the stages smaller.
 Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
-                        bool overlap);
+                        bool overlap, int squeeze);
 
 /// Each worker gathers the queries and keys of its owners, and those keys then travel round the
 /// workers of the plane. Only the ring overlaps attention.

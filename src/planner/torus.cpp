@@ -25,17 +25,22 @@ int most_planes(const Assignment& assignment) {
 
 /// Into how many parts to cut each node's rows, so that a stage's keys and values fit in one shard.
 /// Uncut, a stage has `planes` whole planes' worth.
-int count_parts(const Problem& problem, const Nodes& nodes, double planes) {
-  constexpr int kMostParts = 4;
+int count_parts(const Problem& problem, const Nodes& nodes, double planes, int squeeze) {
   const double shards = 2 * planes * problem.ranks() / problem.shape().planes();
-  const int most = std::clamp(problem.ranks() / nodes.count(), 1, kMostParts);
-  return std::min(static_cast<int>(std::ceil(shards)), most);
+  const int members = problem.ranks() / nodes.count();
+  int parts = std::min(static_cast<int>(std::ceil(shards)), 4);
+  for (int level = 1; level < squeeze && parts < members; ++level) {
+    // The largest part decides, so the next step is to more parts that are equal.
+    while (members % ++parts != 0) {
+    }
+  }
+  return std::min(parts, members);
 }
 
 }  // namespace
 
 Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
-                        bool overlap) {
+                        bool overlap, int squeeze) {
   // Beyond these, launches shrink and little more is hidden.
   constexpr int kMostSlices = 8;
   constexpr int kMostRounds = 6;
@@ -46,8 +51,8 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
   }
   const int planes_each = most_planes(assignment);
   const auto dealt = deal_rounds(problem, assignment, std::min(planes_each, kMostRounds));
-  const int parts = count_parts(problem, nodes,
-                                static_cast<double>(planes_each) / std::ssize(dealt) / far_slices);
+  const int parts = count_parts(
+      problem, nodes, static_cast<double>(planes_each) / std::ssize(dealt) / far_slices, squeeze);
   const int slices = far_slices * parts;
   const Tiler tiler(problem, assignment, slices, [&](int worker, int owner) {
     const int distance = (nodes.of(owner) + nodes.count() - nodes.of(worker)) % nodes.count();
@@ -56,14 +61,17 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
   });
 
   // A stage has the keys of one slice. Only the first has to wait for queries, and only the last
-  // has outputs that nothing later would hide, so only those two go node by node.
+  // has outputs that nothing later would hide, so only those two go node by node. Rounds that are
+  // kept apart each have such a first and last, and an empty stage between them.
+  const bool apart = squeeze > 0;
   Schedule schedule{.whole_stages = true};
   int stage = 0;
   for (const Planes& planes : dealt) {
     Tiling tiling;
     for (int keys = 0; keys < slices; ++keys, ++stage) {
-      const bool closes = &planes == &dealt.back() && keys == slices - 1;
-      if (stage == 0 || closes) {
+      const bool opens = (apart || &planes == &dealt.front()) && keys == 0;
+      const bool closes = (apart || &planes == &dealt.back()) && keys == slices - 1;
+      if (opens || closes) {
         for (int turn = 0; turn < far_slices; ++turn) {
           const int first = (closes ? (turn + 1) % far_slices : turn) * parts;
           tiling.push_back({{{first, first + parts}, only(keys)}});
@@ -74,6 +82,7 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
       schedule.stages.resize(schedule.steps.size() + tiling.size(), stage);
     }
     tiler.add(planes, tiling, schedule.steps);
+    stage += apart ? 1 : 0;
   }
   drop_empty_steps(schedule);
   return schedule;

@@ -4,6 +4,7 @@
 
 #include "engine_support/cases.hpp"
 #include "planner/residency.hpp"
+#include "planner/writer.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
@@ -120,8 +121,12 @@ TEST(Mesh, DemandBringsEachNamedBlockIntoANodeOnceInFewMessages) {
 }
 
 TEST(Torus, StartsOnItsOwnNodeWithItsPullsIssuedAndMergesNothing) {
-  const Case dense = Case::even(8, 128, 4, 64);
-  const plan::Plan plan = proved_plan(dense.problem(), cluster(4, 2, Route::Put), Strategy::Torus);
+  const Problem problem = Case::even(8, 128, 4, 64).problem();
+  const Fabric fabric = cluster(4, 2, Route::Put);
+  // The stages before any squeeze.
+  const plan::Plan plan = planner::write_plan(
+      problem, fabric, planner::make_schedule(problem, fabric, {Strategy::Torus}));
+  verify::verify(problem, plan);
   std::vector<std::size_t> launches;
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
     const plan::Operation& operation = plan.operations[index];
@@ -163,7 +168,7 @@ std::int64_t most_state_rows(const plan::Plan& plan) {
 
 TEST(Torus, NeedsOneExtraCopyOfEachTensorBesideItsState) {
   for (const int nodes : {2, 3, 4}) {
-    for (const std::int64_t heads : {4, 6, 8, 9, 10, 11, 12, 16, 18, 24, 48}) {
+    for (const std::int64_t heads : {4, 5, 6, 7, 8, 9, 10, 11, 12, 16, 18, 24, 25, 48}) {
       SCOPED_TRACE(std::to_string(nodes) + " nodes, " + std::to_string(heads) + " heads");
       const Problem problem = Case::even(nodes * 8, 128, heads, 128).problem();
       const plan::Plan plan =
@@ -173,9 +178,20 @@ TEST(Torus, NeedsOneExtraCopyOfEachTensorBesideItsState) {
       // With few heads, a round is most of the layer.
       EXPECT_LE(state_rows, heads >= 12 ? rows / 3 : rows);
       EXPECT_LE(std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes,
-                (heads >= 9 ? 4 : 5) * rows * 128 * 2 +
-                    state_rows * row_bytes(plan.shape, plan::RowKind::State));
+                4 * rows * 128 * 2 + state_rows * row_bytes(plan.shape, plan::RowKind::State));
     }
+  }
+}
+
+TEST(Torus, IsRightAtEverySqueeze) {
+  const Problem problem = Case::even(12, 16, 4, 8).problem();
+  const Fabric fabric = cluster(3, 4, Route::Message);
+  std::size_t steps = 0;
+  for (int squeeze = 0; squeeze <= 2; ++squeeze) {
+    const auto schedule = planner::make_schedule(problem, fabric, {Strategy::Torus}, squeeze);
+    EXPECT_GT(schedule.steps.size(), steps);
+    steps = schedule.steps.size();
+    EXPECT_NO_THROW(verify::verify(problem, planner::write_plan(problem, fabric, schedule)));
   }
 }
 

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/threads.hpp"
 #include "benchmarks/copy_kernel.hpp"
@@ -222,11 +223,6 @@ struct Mover {
   std::vector<double> rates;
   std::vector<double> attention_times;
 };
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 void compare(const std::string& windows) {
   const auto context = device::open_context(kGpu);

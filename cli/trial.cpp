@@ -12,6 +12,7 @@
 #include "cli/twins.hpp"
 #include "device/context.hpp"
 #include "runtime/introductions.hpp"
+#include "transport/shm_folder.hpp"
 
 namespace seqweave::cli {
 namespace {
@@ -80,8 +81,8 @@ std::vector<std::string> twin_environment(int rank, const std::string& library_f
   return entries;
 }
 
-/// NVSHMEM makes this for ranks that share a GPU. It stays if they end while NVSHMEM starts.
-constexpr const char* kNvshmemFile = "/dev/shm/mps_shm_0";
+/// It stays if the ranks end while NVSHMEM starts.
+std::string nvshmem_file() { return std::string(transport::kNvshmemSharingFiles) + "0"; }
 
 /// Those ranks also share CUDA events, for which the driver keeps files.
 void remove_event_files(int process) {
@@ -146,11 +147,12 @@ nlohmann::ordered_json try_on_threads(std::vector<Group>& groups, Progress& prog
 
 nlohmann::ordered_json try_on_processes(const DoctorFlags& flags,
                                         const std::string& library_folder) {
-  const auto tidy_up = [file_is_ours = access(kNvshmemFile, F_OK) != 0, &flags](int process) {
+  const auto tidy_up = [file_is_ours = access(nvshmem_file().c_str(), F_OK) != 0,
+                        &flags](int process) {
     if (flags.twin_transport == "nvshmem") {
       remove_event_files(process);
       if (file_is_ours) {
-        unlink(kNvshmemFile);
+        unlink(nvshmem_file().c_str());
       }
     }
   };

@@ -3,6 +3,7 @@
 #include <map>
 #include <random>
 
+#include "base/arithmetic.hpp"
 #include "base/elements.hpp"
 #include "machine/calibration.hpp"
 #include "machine/position.hpp"
@@ -16,11 +17,6 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 /// The median time of `job`, which is repeated for so long, and runs at least once.

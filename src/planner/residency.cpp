@@ -5,6 +5,8 @@
 #include <map>
 #include <numeric>
 
+#include "planner/gateways.hpp"
+
 namespace seqweave::planner {
 
 using plan::Space;
@@ -31,8 +33,7 @@ class Residency::Maker {
         problem_(problem),
         nodes_(nodes),
         prune_(prune),
-        seats_(static_cast<std::size_t>(problem.ranks()) * problem.shape().planes()),
-        wanted_(problem.ranks()) {}
+        seats_(static_cast<std::size_t>(problem.ranks()) * problem.shape().planes()) {}
 
   /// Workers come in order, step after step.
   void add_visit(int step, int worker, const std::vector<Task>& tasks) {
@@ -72,38 +73,21 @@ class Residency::Maker {
     }
   }
 
-  /// Where several workers of a node want rows of one owner elsewhere, one of them receives all
-  /// those rows and passes them on.
-  void choose_gateways(int step, int node) {
+  /// Those of a node's workers that get rows from their owners in a step, with what arrives.
+  std::vector<std::span<Piece* const>> fetching(int step, int node) const {
     std::vector<std::span<Piece* const>> queues;
     for (const int worker : nodes_.members(node)) {
       if (from_owners_[step * problem_.ranks() + worker]) {
         queues.push_back(made_.arriving(step, worker));
       }
     }
-    const auto front_of = [](auto queue) { return std::pair(queue[0]->plane, queue[0]->tensor); };
-    std::vector<int> owners;
-    // One plane and tensor at a time, which is how the pieces are ordered.
-    while (std::erase_if(queues, [](auto queue) { return queue.empty(); }), queues.size() > 1) {
-      const auto current = front_of(std::ranges::min(queues, {}, front_of));
-      for (auto& queue : queues) {
-        for (; !queue.empty() && front_of(queue) == current; queue = queue.subspan(1)) {
-          Piece* const piece = queue.front();
-          if (piece->owner == kText || piece->source != nullptr ||
-              nodes_.of(piece->owner) == node) {
-            continue;
-          }
-          if (wanted_[piece->owner].empty()) {
-            owners.push_back(piece->owner);
-          }
-          wanted_[piece->owner].push_back(piece);
-        }
-      }
-      for (const int owner : owners) {
-        choose_gateway(wanted_[owner]);
-        wanted_[owner].clear();
-      }
-      owners.clear();
+    return queues;
+  }
+
+  /// Gives the piece the layout's tokens too.
+  void widen(Piece& piece, const TokenLayout& layout) {
+    if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
+      piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
     }
   }
 
@@ -279,26 +263,6 @@ class Residency::Maker {
     return *known;
   }
 
-  void widen(Piece& piece, const TokenLayout& layout) {
-    if (piece.layout != &layout && piece.layout->tokens() != layout.tokens()) {
-      piece.layout = &keep(piece.layout->tokens().united(layout.tokens()));
-    }
-  }
-
-  void choose_gateway(std::vector<Piece*>& pieces) {
-    // Of those that want most, each owner takes another, which spreads the load over the node.
-    std::ranges::rotate(pieces,
-                        pieces.begin() + nodes_.index(pieces[0]->owner) % std::ssize(pieces));
-    Piece* const gateway =
-        std::ranges::max(pieces, {}, [](const Piece* piece) { return piece->layout->rows(); });
-    for (Piece* piece : pieces) {
-      if (piece != gateway) {
-        widen(*gateway, *piece->layout);
-        piece->source = gateway;
-      }
-    }
-  }
-
   Residency& made_;
   const Problem& problem_;
   const Nodes& nodes_;
@@ -306,7 +270,6 @@ class Residency::Maker {
   std::vector<Seat> seats_;                   ///< By worker and plane.
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
   std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
-  std::vector<std::vector<Piece*>> wanted_;  ///< By owner, while gateways are chosen.
   /// The keys that an owner's queries attend to, by pattern and owner.
   std::map<std::pair<int, int>, TokenSet> demands_;
   /// By first token and size.
@@ -340,6 +303,8 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
     }
   }
   maker.finish();
+  Gateways gateways(nodes,
+                    [&](Piece& piece, const TokenLayout& layout) { maker.widen(piece, layout); });
   for (int step = 0; step < steps(); ++step) {
     for (int worker = 0; worker < ranks_; ++worker) {
       for (Queries* queries : starting(step, worker)) {
@@ -350,7 +315,7 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
       }
     }
     for (int node = 0; nodes.count() > 1 && node < nodes.count(); ++node) {
-      maker.choose_gateways(step, node);
+      gateways.choose(node, maker.fetching(step, node));
     }
   }
 }

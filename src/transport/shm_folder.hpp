@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <set>
 #include <string>
+#include <string_view>
 
 // seqweave keeps nothing in /dev/shm, but NCCL and NVSHMEM do.
 
 namespace seqweave::transport {
+
+/// NVSHMEM makes files whose paths begin so, and end in a number, for ranks that share a GPU.
+constexpr std::string_view kNvshmemSharingFiles = "/dev/shm/mps_shm_";
 
 /// This process's /dev/shm. Plain data.
 struct ShmFolder {

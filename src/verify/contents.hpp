@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/byte_map.hpp"
 #include "plan/plan.hpp"
+#include "verify/byte_map.hpp"
 
 namespace seqweave::verify {
 

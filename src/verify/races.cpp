@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "base/byte_map.hpp"
 #include "base/fail.hpp"
 #include "verify/accesses.hpp"
+#include "verify/byte_map.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::verify {

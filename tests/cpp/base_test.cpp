@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "base/byte_map.hpp"
 #include "base/elements.hpp"
+#include "verify/byte_map.hpp"
 
 namespace seqweave {
 namespace {

@@ -43,7 +43,7 @@ void unlink_new_files(const std::set<std::string>& mapped_before) {
   for (const std::string& path : mapped_shm_files()) {
     // Other threads may have mapped files of their own meanwhile.
     if (!mapped_before.contains(path) &&
-        (path.starts_with("/dev/shm/mps_shm_") || path.starts_with("/dev/shm/cuda.shm."))) {
+        (path.starts_with(kNvshmemSharingFiles) || path.starts_with("/dev/shm/cuda.shm."))) {
       unlink(path.c_str());
     }
   }

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/elements.hpp"
-#include "verify/byte_map.hpp"
+#include "base/ranges.hpp"
 
 namespace seqweave {
 namespace {
@@ -36,17 +36,6 @@ TEST(RangeSet, AgreesWithABitset) {
     EXPECT_EQ(bits_of(first.united(second).ranges()), bits_of(lists[0]) | bits_of(lists[1]));
     EXPECT_EQ(bits_of(first.intersected(second).ranges()), bits_of(lists[0]) & bits_of(lists[1]));
   }
-}
-
-TEST(ByteMap, KeepsWhatAnAssignmentDoesNotCover) {
-  ByteMap<int> map;
-  map.assign({10, 30}, 1);
-  map.assign({20, 25}, 2);
-  std::vector<std::array<std::int64_t, 3>> seen;
-  map.visit({5, 28},
-            [&](ByteRange bytes, int value) { seen.push_back({bytes.begin, bytes.end, value}); });
-  const decltype(seen) expected = {{5, 10, 0}, {10, 20, 1}, {20, 25, 2}, {25, 28, 1}};
-  EXPECT_EQ(seen, expected);
 }
 
 TEST(Elements, Float16FollowsItsDefinitionAndRoundsTiesToEven) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "engine_support/cases.hpp"
+#include "verify/byte_map.hpp"
 
 namespace seqweave::testing {
 namespace {
@@ -274,6 +275,17 @@ TEST_F(BrokenPlan, AnArenaThatIsTooSmall) {
 TEST_F(BrokenPlan, AKernelThatReadsAnotherRanksTensor) {
   attend().keys[0].key = plan::Address(1, plan::Space::Key, 0);
   EXPECT_PRED_FORMAT2(IsSubstring, "cannot read 1:k+0", verdict());
+}
+
+TEST(ByteMap, KeepsWhatAnAssignmentDoesNotCover) {
+  ByteMap<int> map;
+  map.assign({10, 30}, 1);
+  map.assign({20, 25}, 2);
+  std::vector<std::array<std::int64_t, 3>> seen;
+  map.visit({5, 28},
+            [&](ByteRange bytes, int value) { seen.push_back({bytes.begin, bytes.end, value}); });
+  const decltype(seen) expected = {{5, 10, 0}, {10, 20, 1}, {20, 25, 2}, {25, 28, 1}};
+  EXPECT_EQ(seen, expected);
 }
 
 }  // namespace

@@ -209,18 +209,22 @@ std::string Board::blame_routers() const {
   return {};
 }
 
-bool Board::write_failure(std::string_view message) const {
+void Board::write_failure(std::string_view message) const {
   Header& shared = header();
-  const bool first = std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0;
-  if (first) {
+  if (std::atomic_ref(shared.failure_claimed.value).exchange(1) == 0) {
     std::ranges::copy(message.substr(0, shared.failure.size() - 1), shared.failure.begin());
     store(shared.failure_written.value, 1);
   }
-  return first;
 }
 
 void Board::report_failure(std::string_view message) noexcept {
-  if (write_failure(message)) {
+  write_failure(message);
+  forward_failure();
+}
+
+void Board::forward_failure() const {
+  if (load(header().failure_written.value) != 0) {
+    const std::string_view message = header().failure.data();
     forward(Notice::Kind::Failure, std::as_bytes(std::span(message)));
   }
 }
@@ -249,6 +253,7 @@ void Board::throw_if_failed() const {
 
 void Board::mark_released() noexcept {
   store(header().released.value, 1);
+  forward_failure();
   forward(Notice::Kind::Released);
 }
 

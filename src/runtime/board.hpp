@@ -139,8 +139,10 @@ class Board {
   Seat& seat(int rank) const;
   void forward(Notice::Kind kind, std::span<const std::byte> payload = {}) const;
   void post(int rank, std::span<const std::byte> mail);
-  /// False if the group had failed already.
-  bool write_failure(std::string_view message) const;
+  /// Does nothing if the group has failed already.
+  void write_failure(std::string_view message) const;
+  /// Every rank passes the node's failure on: the one that wrote it may have lost its connection.
+  void forward_failure() const;
   bool has_failed() const;
   void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                 std::string_view purpose);

@@ -108,6 +108,22 @@ TEST(Executor, UploadsLongRunsFromTheCallersTensors) {
   run_with_jitter(given, fabric, 0);
 }
 
+TEST(Board, AnotherRankPassesOnAFailureWhoseWriterIsCutOff) {
+  for (const bool reports_too : {false, true}) {
+    const device::Memory memory = make_board_memory(3);
+    Board far = seat(make_board_memory(3), 2, 3);
+    Board connected = seat(memory, 0, 3);
+    connected.forward_to([&](const runtime::Notice& notice) { far.deliver(0, notice); });
+    if (reports_too) {
+      connected.mark_released();
+    }
+    seat(memory, 1, 3).report_failure("the first cause");
+    reports_too ? connected.report_failure("a later one") : connected.mark_released();
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, "the first cause",
+                        message_of<GroupError>([&] { far.throw_if_failed(); }));
+  }
+}
+
 /// Copies through a function of the test's.
 class FaultyQueue final : public device::Queue {
  public:

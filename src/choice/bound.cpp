@@ -114,8 +114,9 @@ std::map<int, Job> jobs_of(const planner::Schedule& schedule, int worker, int ra
     for (const planner::Task& task : step[worker]) {
       Job& job = jobs[task.plane];
       job.relays.resize(ranks);
-      std::ranges::remove_copy(task.query_owners, std::back_inserter(job.query_owners), kText);
-      for (const int owner : task.key_owners) {
+      std::ranges::remove_copy(schedule[task.query_owners], std::back_inserter(job.query_owners),
+                               kText);
+      for (const int owner : schedule[task.key_owners]) {
         if (owner != kText && !job.relays[owner]) {
           job.relays[owner] = task.relay.value_or(-1);
         }

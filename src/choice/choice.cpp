@@ -14,7 +14,7 @@ using planner::Strategy;
 
 struct Prospect {
   planner::Settings settings;
-  std::optional<planner::Schedule> schedule;
+  planner::Schedule schedule;  ///< Empty for the ring, which is bounded without one.
   double least_seconds = 0;
 };
 
@@ -45,10 +45,10 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
       prospect.least_seconds = least_ring_seconds(problem, fabric, topology);
     } else {
       prospect.schedule = planner::make_schedule(problem, fabric, settings);
-      prospect.least_seconds = least_seconds(problem, fabric, topology, *prospect.schedule);
+      prospect.least_seconds = least_seconds(problem, fabric, topology, prospect.schedule);
     }
     // Hybrid often comes down to one of the others.
-    if (!prospect.schedule ||
+    if (strategy == Strategy::Ring ||
         std::ranges::find(prospects, prospect.schedule, &Prospect::schedule) == prospects.end()) {
       prospects.push_back(std::move(prospect));
     }
@@ -98,10 +98,11 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
       find_prospects(problem, fabric, topology.data(), settings);
   const auto write = [&](const Prospect& prospect) {
     // A torus may have to be scheduled again, to fit its memory.
-    return prospect.schedule && prospect.settings.strategy != Strategy::Torus
-               ? planner::Planned{prospect.settings.strategy,
-                                  planner::write_plan(problem, fabric, *prospect.schedule)}
-               : planner::make_plan(problem, fabric, prospect.settings);
+    const Strategy strategy = prospect.settings.strategy;
+    return strategy == Strategy::Ring || strategy == Strategy::Torus
+               ? planner::make_plan(problem, fabric, prospect.settings)
+               : planner::Planned{strategy,
+                                  planner::write_plan(problem, fabric, prospect.schedule)};
   };
   std::optional<Trial> best;
   const Prospect* chosen = nullptr;

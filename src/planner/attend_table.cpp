@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "base/prefetch.hpp"
+
 namespace seqweave::planner {
 namespace {
 
@@ -203,6 +205,11 @@ class Table {
 void add_attend(plan::Builder& builder, const Problem& problem, const Residency& residency,
                 int step, int worker, const std::vector<Task>& tasks, Address flags) {
   Table table(builder, problem, residency, step);
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    for (const Residency::QuerySpan span : residency.operands(step, worker, task).queries) {
+      prefetch(span.first);
+    }
+  }
   for (std::size_t task = 0; task < tasks.size(); ++task) {
     table.add(tasks[task].plane, residency.operands(step, worker, task), flags);
   }

@@ -107,7 +107,7 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
     if (closes) {
       end_on_own_queries(tiling);
     }
-    tiler.add(rounds[round], tiling, schedule.steps, head_start);
+    tiler.add(rounds[round], tiling, schedule, head_start);
     schedule.stages.resize(schedule.steps.size(), round);
   }
   drop_empty_steps(schedule);

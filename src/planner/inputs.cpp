@@ -1,5 +1,6 @@
 #include "planner/inputs.hpp"
 
+#include "base/prefetch.hpp"
 #include "planner/parcels.hpp"
 
 namespace seqweave::planner {
@@ -11,6 +12,7 @@ using plan::Space;
 
 Inputs::Inputs(const Draft& draft, bool gate_keys)
     : draft_(draft),
+      nodes_(draft.fabric),
       needs_bytes_(gate_keys ? draft.problem.shape().planes() * draft.problem.shape().key_blocks
                              : 0) {
   // The flags come first in the arena, where the kernels' 32-bit indices reach them.
@@ -26,7 +28,7 @@ Inputs::Inputs(const Draft& draft, bool gate_keys)
 void Inputs::fetch(int step) {
   const int ranks = draft_.problem.ranks();
   Wave wave{std::vector<plan::Copy>(ranks), std::vector<plan::Code>(ranks), Transfers(ranks),
-            Transfers(ranks)};
+            Transfers(ranks), std::vector<std::vector<const Piece*>>(ranks)};
   if (step == 0) {
     share_flags(wave);
     pack_mask_rows(wave);
@@ -38,42 +40,51 @@ void Inputs::fetch(int step) {
       }
     }
   }
-  std::vector<std::vector<const Piece*>> wanted_from(ranks);
   for (int worker = 0; worker < ranks; ++worker) {
-    place(step, worker);
-  }
-  for (int worker = 0; worker < ranks; ++worker) {
-    for (Queries* queries : draft_.residency.starting(step, worker)) {
-      if (draft_.problem.is_dynamic() && queries->owner != kText) {
-        fetch_mask_rows(worker, *queries, wave);
+    // A piece may come through another worker of its node. One node's pieces stay in the cache.
+    if (nodes_.index(worker) == 0) {
+      for (const int member : nodes_.members(nodes_.of(worker))) {
+        place(step, member);
       }
     }
-    for (const Piece* piece : draft_.residency.arriving(step, worker)) {
-      if (is_in_place(draft_.problem, *piece)) {
-        continue;
-      }
-      if (is_local(*piece)) {
-        gather(draft_.residency.shard(piece->owner),
-               draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
-               piece->rows, RowKind::Elements, wave.packs[worker].runs);
-      } else if (piece->source != nullptr) {
-        send_from_relay(*piece, wave);
-      } else {
-        wanted_from[piece->owner].push_back(piece);
-      }
-    }
+    order(step, worker, wave);
   }
   for (int owner = 0; owner < ranks; ++owner) {
-    send_from_owner(step, owner, wanted_from[owner], wave);
+    send_from_owner(step, owner, wave);
     draft_.builder.add(owner, plan::Lane::Compute, std::move(wave.packs[owner]));
     draft_.builder.add(owner, std::move(wave.encodes[owner]));
   }
   const Timing timing = has_sent_ ? Timing::Covered : Timing::Exposed;
-  has_sent_ =
-      has_sent_ || std::ranges::any_of(wanted_from, [](auto& pieces) { return !pieces.empty(); });
+  has_sent_ = has_sent_ ||
+              std::ranges::any_of(wave.wanted_from, [](auto& pieces) { return !pieces.empty(); });
   for (const Address staging : add_transfers(draft_.builder, draft_.fabric, timing,
                                              std::move(wave.transfers), std::move(wave.forwards))) {
     buffers_by_last_step_[step].push_back(staging);
+  }
+}
+
+void Inputs::order(int step, int worker, Wave& wave) {
+  for (Queries* queries : draft_.residency.starting(step, worker)) {
+    if (draft_.problem.is_dynamic() && queries->owner != kText) {
+      fetch_mask_rows(worker, *queries, wave);
+    }
+  }
+  for (const Piece* piece : draft_.residency.arriving(step, worker)) {
+    prefetch(piece->source);
+  }
+  for (const Piece* piece : draft_.residency.arriving(step, worker)) {
+    if (is_in_place(draft_.problem, *piece)) {
+      continue;
+    }
+    if (is_local(*piece)) {
+      gather(draft_.residency.shard(piece->owner),
+             draft_.caller(worker, piece->owner, piece->tensor, piece->plane), *piece->layout,
+             piece->rows, RowKind::Elements, wave.packs[worker].runs);
+    } else if (piece->source != nullptr) {
+      send_from_relay(*piece, wave);
+    } else {
+      wave.wanted_from[piece->owner].push_back(piece);
+    }
   }
 }
 
@@ -211,8 +222,9 @@ void Inputs::send_from_relay(const Piece& piece, Wave& wave) const {
          kind_of(piece), transfers[held.worker], gated_plane(piece));
 }
 
-void Inputs::send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted,
-                             Wave& wave) {
+void Inputs::send_from_owner(int step, int owner, Wave& wave) {
+  const std::vector<const Piece*>& wanted = wave.wanted_from[owner];
+  std::ranges::for_each(wanted, prefetch<Piece>);
   const std::vector<Parcel> parcels = make_parcels(draft_.fabric, wanted);
   const TokenLayout& shard = draft_.residency.shard(owner);
   const RowKind kind = plan::wire_kind(draft_.problem.shape());

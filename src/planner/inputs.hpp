@@ -35,10 +35,13 @@ class Inputs {
     std::vector<plan::Copy> packs;    ///< By rank.
     std::vector<plan::Code> encodes;  ///< By rank.
     Transfers transfers;
-    Transfers forwards;  ///< Of rows that `transfers` bring.
+    Transfers forwards;                                  ///< Of rows that `transfers` bring.
+    std::vector<std::vector<const Piece*>> wanted_from;  ///< By owner.
   };
 
   void share_flags(Wave& wave) const;
+  /// Of pieces that are placed, as are their sources.
+  void order(int step, int worker, Wave& wave);
   void pack_mask_rows(Wave& wave);
   void fetch_mask_rows(int worker, Queries& queries, Wave& wave);
   /// What a piece's rows are when they reach the worker's arena.
@@ -48,7 +51,7 @@ class Inputs {
   plan::Address lay_out(int worker, const std::vector<Piece*>& pieces, plan::RowKind kind,
                         plan::Address Piece::* address) const;
   void send_from_relay(const Piece& piece, Wave& wave) const;
-  void send_from_owner(int step, int owner, const std::vector<const Piece*>& wanted, Wave& wave);
+  void send_from_owner(int step, int owner, Wave& wave);
   int gated_plane(const Piece& piece) const { return needs_bytes_ > 0 ? piece.plane : -1; }
   /// Adds the runs that fill `to` with its tokens, out of a buffer that has them all. They are
   /// gated if `plane` is not negative.
@@ -57,6 +60,7 @@ class Inputs {
               int plane = -1) const;
 
   const Draft& draft_;
+  Nodes nodes_;
   std::int64_t needs_bytes_;
   std::vector<plan::Address> flags_;
   std::optional<Coding> coding_;          ///< If the wire is coded.

@@ -28,22 +28,22 @@ bool extend(TokenSet& tokens, const Piece& piece) {
 /// Makes the pieces of a schedule, step by step.
 class Residency::Maker {
  public:
-  Maker(Residency& made, const Problem& problem, const Nodes& nodes, bool prune)
+  Maker(Residency& made, const Problem& problem, const Nodes& nodes, const Schedule& schedule)
       : made_(made),
         problem_(problem),
         nodes_(nodes),
-        prune_(prune),
+        schedule_(schedule),
         seats_(static_cast<std::size_t>(problem.ranks()) * problem.shape().planes()) {}
 
   /// Workers come in order, step after step.
-  void add_visit(int step, int worker, const std::vector<Task>& tasks) {
+  void add_visit(int step, int worker) {
     Visit& visit = made_.visits_.emplace_back(Visit{made_.tasks_.size()});
-    for (const Task& task : tasks) {
+    for (const Task& task : schedule_.steps[step][worker]) {
       const Piece common{
           .plane = task.plane, .worker = worker, .first_step = step, .last_step = step};
       const Held held = task.relay ? add_relayed_task(common, *task.relay) : add_task(common, task);
       made_.tasks_.push_back(held.uses);
-      if (task.relay || task.query_owners.front() != kText) {
+      if (task.relay || schedule_[task.query_owners].front() != kText) {
         seat(worker, task.plane).latest[step % 2] = held;
       }
     }
@@ -55,11 +55,12 @@ class Residency::Maker {
     auto& [queries, keys, values] = fresh_;
     from_owners_.push_back(!queries.empty() ||
                            std::ranges::find(keys, nullptr, &Piece::source) != keys.end());
-    std::ranges::transform(queries, std::back_inserter(visit.starting),
+    visit.starting = list<Queries*>(queries.size());
+    std::ranges::transform(queries, visit.starting.begin(),
                            [](Piece* piece) { return static_cast<Queries*>(piece); });
     std::vector<Piece*> both(queries.size() + keys.size());
     std::ranges::merge(queries, keys, both.begin(), {}, &Piece::plane, &Piece::plane);
-    visit.arriving.resize(both.size() + values.size());
+    visit.arriving = list<Piece*>(both.size() + values.size());
     std::ranges::merge(both, values, visit.arriving.begin(), {}, &Piece::plane, &Piece::plane);
     std::ranges::for_each(fresh_, &std::vector<Piece*>::clear);
   }
@@ -100,7 +101,7 @@ class Residency::Maker {
   /// What one worker has in one plane.
   struct Seat {
     /// By owner + 1, and then by tensor. Relayed pieces are left out, since no task asks again.
-    std::vector<std::array<Piece*, 3>> pieces;
+    std::span<std::array<Piece*, 3>> pieces;
     std::array<Held, 2> latest;  ///< Its tasks but those of text queries, by their steps' parity.
     Uses waiting;                ///< The queries to which keys are relayed, one by one.
     int last_relay = 0;          ///< The last step in which they are.
@@ -114,23 +115,33 @@ class Residency::Maker {
     return seats_[static_cast<std::size_t>(worker) * problem_.shape().planes() + plane];
   }
 
+  /// Of null pointers, and as lasting as the pieces.
+  template <class Item>
+  std::span<Item> list(std::size_t size) {
+    const std::span items(memory_.allocate_object<Item>(size), size);
+    std::ranges::uninitialized_value_construct(items);
+    return items;
+  }
+
   /// `wanted` has what the task's pieces have in common.
   Held add_task(Piece wanted, const Task& task) {
     Seat& own = seat(wanted.worker, task.plane);
-    own.pieces.resize(problem_.ranks() + 1);
+    if (own.pieces.empty()) {
+      own.pieces = list<std::array<Piece*, 3>>(problem_.ranks() + 1);
+    }
     TaskUses uses = {{std::ssize(made_.used_queries_)}, {std::ssize(made_.used_keys_)}};
-    for (const int owner : task.query_owners) {
+    for (const int owner : schedule_[task.query_owners]) {
       wanted.owner = owner;
       wanted.layout = &made_.shard(owner);
       if (wanted.layout->rows() > 0) {
         made_.used_queries_.push_back({static_cast<Queries*>(use(own, wanted)), wanted.layout});
       }
     }
-    const bool prune = prune_ && task.query_owners.front() != kText;
+    const bool prune = schedule_.prune_by_mask && schedule_[task.query_owners].front() != kText;
     const TokenSet demand = prune ? demand_of(task) : TokenSet();
     std::vector<Piece*> values;
-    values.reserve(task.key_owners.size());
-    for (const int owner : task.key_owners) {
+    values.reserve(schedule_[task.key_owners].size());
+    for (const int owner : schedule_[task.key_owners]) {
       wanted.owner = owner;
       // The worker's own keys cross no link, so they are taken whole.
       wanted.layout = &made_.shard(owner);
@@ -161,7 +172,7 @@ class Residency::Maker {
     }
     own.last_relay = wanted.last_step;
     const auto& [held, relayed] = seat(relay, wanted.plane).latest[before];
-    std::vector<Piece*>& used = made_.used_keys_;
+    auto& used = made_.used_keys_;
     // What was relayed together lies together.
     const TokenLayout* const convoy =
         relayed ? join_keys(std::span(used).subspan(held.keys.begin, held.keys.size())) : nullptr;
@@ -189,7 +200,7 @@ class Residency::Maker {
     if (problem_.is_dynamic() || apart.size() < 2) {
       return apart;
     }
-    std::vector<QuerySpan>& used = made_.used_queries_;
+    auto& used = made_.used_queries_;
     const std::int64_t begin = std::ssize(used);
     for (std::int64_t index = apart.begin; index < apart.end;) {
       Queries* const first = used[index++].first;
@@ -222,7 +233,7 @@ class Residency::Maker {
   /// The keys that the mask keeps for a task's queries.
   TokenSet demand_of(const Task& task) {
     TokenSet demand;
-    for (const int owner : task.query_owners) {
+    for (const int owner : schedule_[task.query_owners]) {
       const auto [entry, added] = demands_.try_emplace({problem_.pattern_index(task.plane), owner});
       if (added) {
         entry->second = problem_.pattern(task.plane).keys_of(made_.shard(owner).tokens());
@@ -244,9 +255,8 @@ class Residency::Maker {
   }
 
   Piece* add_piece(const Piece& wanted) {
-    Piece* const piece = wanted.tensor == Space::Query
-                             ? &made_.queries_.emplace_back(Queries{wanted})
-                             : &made_.keys_.emplace_back(wanted);
+    Piece* const piece = wanted.tensor == Space::Query ? memory_.new_object<Queries>(wanted)
+                                                       : memory_.new_object<Piece>(wanted);
     return fresh_[index_of(wanted.tensor)].emplace_back(piece);
   }
 
@@ -264,9 +274,10 @@ class Residency::Maker {
   }
 
   Residency& made_;
+  std::pmr::polymorphic_allocator<> memory_{&made_.memory_};
   const Problem& problem_;
   const Nodes& nodes_;
-  bool prune_;
+  const Schedule& schedule_;
   std::vector<Seat> seats_;                   ///< By worker and plane.
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
   std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
@@ -288,7 +299,7 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
       flags_ += problem.shape().batch * shard(owner).rows();
     }
   }
-  Maker maker(*this, problem, nodes, schedule.prune_by_mask);
+  Maker maker(*this, problem, nodes, schedule);
   visits_.reserve(schedule.steps.size() * ranks_);
   std::size_t count = 0;
   for (const Step& step : schedule.steps) {
@@ -299,7 +310,7 @@ Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule&
   tasks_.reserve(count);
   for (int step = 0; step < std::ssize(schedule.steps); ++step) {
     for (int worker = 0; worker < ranks_; ++worker) {
-      maker.add_visit(step, worker, schedule.steps[step][worker]);
+      maker.add_visit(step, worker);
     }
   }
   maker.finish();

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/huge_pages.hpp"
 #include "plan/plan.hpp"
 #include "planner/schedule.hpp"
 #include "planner/token_layout.hpp"
@@ -112,21 +113,20 @@ class Residency {
   /// One step of one worker.
   struct Visit {
     std::size_t first_task = 0;  ///< In `tasks_`.
-    std::vector<Piece*> arriving;
-    std::vector<Queries*> starting;
+    std::span<Piece*> arriving;
+    std::span<Queries*> starting;
     std::vector<Queries*> finishing;
   };
 
   const Visit& visit(int step, int worker) const { return visits_[step * ranks_ + worker]; }
 
   int ranks_;
+  std::pmr::monotonic_buffer_resource memory_{huge_pages()};  ///< Of pieces and their lists.
   std::deque<TokenLayout> layouts_;  ///< The text, the shards, and then parts and unions of them.
-  std::deque<Piece> keys_;           ///< And values.
-  std::deque<Queries> queries_;
-  std::vector<Visit> visits_;  ///< By step and worker.
-  std::vector<TaskUses> tasks_;
-  std::vector<QuerySpan> used_queries_;
-  std::vector<Piece*> used_keys_;
+  std::pmr::vector<Visit> visits_{huge_pages()};  ///< By step and worker.
+  std::pmr::vector<TaskUses> tasks_{huge_pages()};
+  std::pmr::vector<QuerySpan> used_queries_{huge_pages()};
+  std::pmr::vector<Piece*> used_keys_{huge_pages()};
   std::vector<std::vector<int>> text_workers_;
   std::vector<std::optional<std::int64_t>> flags_index_;
   std::int64_t flags_ = 0;

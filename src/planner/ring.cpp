@@ -10,7 +10,7 @@ namespace {
 /// The workers of one plane, node by node, each with the owners whose queries it attends.
 struct Ring {
   Ranks workers;
-  std::vector<Ranks> owners;
+  std::vector<Owners> owners;
   /// The keys go round each run of this many workers, and then all move on to the next run.
   int lap = 0;
 
@@ -23,7 +23,8 @@ struct Ring {
 };
 
 /// With `nested`, and as many workers on each of its nodes, keys enter each node once.
-Ring make_ring(const Nodes& nodes, const std::vector<int>& worker_of, bool nested) {
+Ring make_ring(const Nodes& nodes, const std::vector<int>& worker_of, bool nested,
+               Schedule& schedule) {
   std::map<int, Ranks> owners;
   for (const int owner : nodes.order()) {
     owners[worker_of[owner]].push_back(owner);
@@ -33,7 +34,7 @@ Ring make_ring(const Nodes& nodes, const std::vector<int>& worker_of, bool neste
   for (const int rank : nodes.order()) {
     if (const auto found = owners.find(rank); found != owners.end()) {
       ring.workers.push_back(rank);
-      ring.owners.push_back(std::move(found->second));
+      ring.owners.push_back(schedule.add(std::move(found->second)));
       ++counts[nodes.of(rank)];
     }
   }
@@ -50,20 +51,20 @@ struct Tour {
   std::vector<int> held;  ///< By position: the position whose keys it has.
 };
 
-void add_start(const Problem& problem, Tour& tour, Step& step) {
+void add_start(const Problem& problem, Tour& tour, Schedule& schedule) {
   const int size = static_cast<int>(tour.ring->workers.size());
   for (int position = 0; position < size; ++position) {
-    const Ranks& owners = tour.ring->owners[position];
-    Task task{tour.plane, owners, owners};
-    std::vector<Task>& tasks = step[tour.ring->workers[position]];
+    const Owners owners = tour.ring->owners[position];
+    Owners keys = owners;
+    std::vector<Task>& tasks = schedule.steps.back()[tour.ring->workers[position]];
     if (problem.shape().text_tokens > 0) {
-      tasks.push_back({tour.plane, {kText}, owners});
-      if (position == tour.plane % size) {
-        tasks.back().key_owners.push_back(kText);
-      }
-      task.key_owners.push_back(kText);
+      Ranks with_text = schedule[owners];
+      with_text.push_back(kText);
+      keys = schedule.add(std::move(with_text));
+      tasks.push_back(
+          {tour.plane, schedule.add({kText}), position == tour.plane % size ? keys : owners});
     }
-    tasks.push_back(std::move(task));
+    tasks.push_back({tour.plane, owners, keys});
     tour.held.push_back(position);
   }
 }
@@ -80,14 +81,15 @@ void add_relays(int hop, Tour& tour, Step& step) {
 }
 
 /// Appends a step for each hop of the longest ring.
-void add_tours(const Problem& problem, std::vector<Tour> tours, std::vector<Step>& steps) {
+void add_tours(const Problem& problem, std::vector<Tour> tours, Schedule& schedule) {
+  std::vector<Step>& steps = schedule.steps;
   for (int hop = 0; !tours.empty(); ++hop) {
     Step& step = steps.emplace_back(problem.ranks());
     for (std::size_t worker = 0; hop > 1 && worker < step.size(); ++worker) {
       step[worker].reserve(steps[steps.size() - 2][worker].size());
     }
     for (Tour& tour : tours) {
-      hop == 0 ? add_start(problem, tour, step) : add_relays(hop, tour, step);
+      hop == 0 ? add_start(problem, tour, schedule) : add_relays(hop, tour, step);
     }
     std::erase_if(tours, [&](const Tour& tour) { return std::ssize(tour.held) == hop + 1; });
   }
@@ -97,14 +99,15 @@ void add_tours(const Problem& problem, std::vector<Tour> tours, std::vector<Step
 
 Schedule schedule_mesh(const Problem& problem, const Fabric& fabric, const Assignment& assignment) {
   const Nodes nodes(fabric);
+  Schedule schedule;
   std::deque<Ring> rings;
   std::vector<Tour> tours;
   tours.reserve(assignment.size());
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    tours.push_back({plane, &rings.emplace_back(make_ring(nodes, assignment[plane], true))});
+    tours.push_back(
+        {plane, &rings.emplace_back(make_ring(nodes, assignment[plane], true, schedule))});
   }
-  Schedule schedule;
-  add_tours(problem, std::move(tours), schedule.steps);
+  add_tours(problem, std::move(tours), schedule);
   return schedule;
 }
 
@@ -112,15 +115,15 @@ Schedule schedule_ring(const Problem& problem, const Fabric& fabric) {
   // A ring pipelines by itself; its rounds only bound the memory.
   constexpr std::int64_t kMostRounds = 3;
   const Assignment assignment = assign_own_tokens(problem);
-  const Ring ring = make_ring(Nodes(fabric), assignment.front(), false);
   Schedule schedule;
+  const Ring ring = make_ring(Nodes(fabric), assignment.front(), false, schedule);
   for (const Planes& planes :
        deal_rounds(problem, assignment, count_rounds(problem, fabric, kMostRounds))) {
     std::vector<Tour> tours;
     for (const int plane : planes) {
       tours.push_back({plane, &ring});
     }
-    add_tours(problem, std::move(tours), schedule.steps);
+    add_tours(problem, std::move(tours), schedule);
   }
   return schedule;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "planner/assignment.hpp"
@@ -11,13 +13,16 @@ namespace seqweave::planner {
 /// Stands in a list of owners for the text, which every rank holds.
 constexpr int kText = -1;
 
+/// Names a list of owners that its schedule holds. A ring has millions of tasks, and few lists.
+enum class Owners : std::uint32_t {};
+
 /// Some owners' queries attend to some owners' keys, in one plane, as far as the mask keeps them.
 /// Their rows are laid out in the order listed, with the text last; text queries have tasks of
 /// their own.
 struct Task {
   int plane = 0;
-  std::vector<int> query_owners;
-  std::vector<int> key_owners;
+  Owners query_owners{};
+  Owners key_owners{};
   /// The rank whose task of the step before had these keys, and passes them on. The queries are
   /// then those of the worker's own task of that step, and no other task of its names the keys.
   /// Without a relay the keys come from their owners, and enter each node once.
@@ -32,6 +37,7 @@ using Step = std::vector<std::vector<Task>>;
 /// All that a strategy decides: who attends to what, and in which order. The transfers follow.
 struct Schedule {
   std::vector<Step> steps;
+  std::vector<Ranks> lists;  ///< Of owners.
   /// By step, and never falling. The inputs of a step set out two steps ahead, and up to three
   /// stages ahead where there is room. May be empty.
   std::vector<int> stages;
@@ -41,6 +47,12 @@ struct Schedule {
   /// Whether keys travel only where a dynamic mask names them. Workers must keep their own queries.
   bool gate_keys = false;
   bool overlap = true;
+
+  Owners add(Ranks list) {
+    lists.push_back(std::move(list));
+    return static_cast<Owners>(lists.size() - 1);
+  }
+  const Ranks& operator[](Owners owners) const { return lists[static_cast<std::size_t>(owners)]; }
 
   bool operator==(const Schedule&) const = default;
 };

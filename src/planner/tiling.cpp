@@ -27,8 +27,9 @@ Tiler::Tiler(const Problem& problem, const Assignment& assignment, int slices,
   }
 }
 
-void Tiler::add(const Planes& planes, const Tiling& tiling, std::vector<Step>& steps,
+void Tiler::add(const Planes& planes, const Tiling& tiling, Schedule& schedule,
                 bool head_start) const {
+  std::vector<Step>& steps = schedule.steps;
   const std::size_t added = tiling.size() - (head_start ? 1 : 0);
   steps.insert(steps.end(), added, Step(ranks_));
   std::vector<Step*> filled(head_start ? 1 : 0, steps.data());
@@ -39,15 +40,15 @@ void Tiler::add(const Planes& planes, const Tiling& tiling, std::vector<Step>& s
     std::vector<bool> done(ranks_);
     for (const int worker : assignment_[plane]) {
       if (!done[worker]) {
-        add_job(plane, worker, tiling, filled);
+        add_job(plane, worker, tiling, filled, schedule);
       }
       done[worker] = true;
     }
   }
 }
 
-void Tiler::add_job(int plane, int worker, const Tiling& tiling,
-                    std::span<Step* const> steps) const {
+void Tiler::add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps,
+                    Schedule& schedule) const {
   const std::vector<Ranks>& all = owners_[worker];
   std::vector<Ranks> attended = all;
   for (Ranks& owners : attended) {
@@ -56,25 +57,26 @@ void Tiler::add_job(int plane, int worker, const Tiling& tiling,
   std::int64_t arrived = 0;
   for (std::size_t step = 0; step < tiling.size(); ++step) {
     Slices fresh = {arrived, arrived};
-    std::vector<Task> tasks(1);
+    std::vector<std::pair<Ranks, Ranks>> tasks(1);  // The owners of queries, and those of keys.
     for (const Tile& tile : tiling[step]) {
-      tasks.push_back({plane, owners_in(attended, tile.queries), owners_in(all, tile.keys)});
+      tasks.emplace_back(owners_in(attended, tile.queries), owners_in(all, tile.keys));
       if (has_text_ && tile.keys.begin == 0) {
-        tasks.back().key_owners.push_back(kText);
+        tasks.back().second.push_back(kText);
       }
       arrived = fresh.end = std::max(arrived, tile.keys.end);
     }
     // No key is fetched for text queries: each worker covers the owners whose queries it has,
     // and one worker of the plane covers the text.
     if (has_text_) {
-      tasks[0] = {plane, {kText}, owners_in(attended, fresh)};
+      tasks[0] = {{kText}, owners_in(attended, fresh)};
       if (step == 0 && worker == assignment_[plane][plane % ranks_]) {
-        tasks[0].key_owners.push_back(kText);
+        tasks[0].second.push_back(kText);
       }
     }
-    for (Task& task : tasks) {
-      if (!task.query_owners.empty() && !task.key_owners.empty()) {
-        (*steps[step])[worker].push_back(std::move(task));
+    for (auto& [queries, keys] : tasks) {
+      if (!queries.empty() && !keys.empty()) {
+        (*steps[step])[worker].push_back(
+            {plane, schedule.add(std::move(queries)), schedule.add(std::move(keys))});
       }
     }
   }

@@ -29,11 +29,12 @@ class Tiler {
         const std::function<int(int, int)>& slice_of);
 
   /// Appends the steps of a round. With `head_start`, its first goes into the first of all steps.
-  void add(const Planes& planes, const Tiling& tiling, std::vector<Step>& steps,
+  void add(const Planes& planes, const Tiling& tiling, Schedule& schedule,
            bool head_start = false) const;
 
  private:
-  void add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps) const;
+  void add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps,
+               Schedule& schedule) const;
 
   const Assignment& assignment_;
   int ranks_;

@@ -81,7 +81,7 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
       }
       schedule.stages.resize(schedule.steps.size() + tiling.size(), stage);
     }
-    tiler.add(planes, tiling, schedule.steps);
+    tiler.add(planes, tiling, schedule);
     stage += apart ? 1 : 0;
   }
   drop_empty_steps(schedule);

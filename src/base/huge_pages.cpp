@@ -7,7 +7,6 @@
 namespace seqweave {
 namespace {
 
-/// Serves no alignment beyond that of `operator new`.
 class HugePages : public std::pmr::memory_resource {
   void* do_allocate(std::size_t bytes, std::size_t /*alignment*/) override {
     constexpr std::size_t kPageBytes = 2 << 20;

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <numeric>
+#include <type_traits>
 
 #include "planner/gateways.hpp"
 
@@ -255,6 +256,7 @@ class Residency::Maker {
   }
 
   Piece* add_piece(const Piece& wanted) {
+    static_assert(std::is_trivially_destructible_v<Queries>, "no piece is ever destroyed");
     Piece* const piece = wanted.tensor == Space::Query ? memory_.new_object<Queries>(wanted)
                                                        : memory_.new_object<Piece>(wanted);
     return fresh_[index_of(wanted.tensor)].emplace_back(piece);

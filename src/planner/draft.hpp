@@ -10,6 +10,7 @@ namespace seqweave::planner {
 struct Draft {
   const Problem& problem;
   const Fabric& fabric;
+  const Nodes& nodes;
   const Residency& residency;
   plan::Builder& builder;
 

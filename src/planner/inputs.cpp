@@ -12,7 +12,6 @@ using plan::Space;
 
 Inputs::Inputs(const Draft& draft, bool gate_keys)
     : draft_(draft),
-      nodes_(draft.fabric),
       needs_bytes_(gate_keys ? draft.problem.shape().planes() * draft.problem.shape().key_blocks
                              : 0) {
   // The flags come first in the arena, where the kernels' 32-bit indices reach them.
@@ -42,8 +41,8 @@ void Inputs::fetch(int step) {
   }
   for (int worker = 0; worker < ranks; ++worker) {
     // A piece may come through another worker of its node. One node's pieces stay in the cache.
-    if (nodes_.index(worker) == 0) {
-      for (const int member : nodes_.members(nodes_.of(worker))) {
+    if (draft_.nodes.index(worker) == 0) {
+      for (const int member : draft_.nodes.members(draft_.nodes.of(worker))) {
         place(step, member);
       }
     }

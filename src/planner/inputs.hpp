@@ -60,7 +60,6 @@ class Inputs {
               int plane = -1) const;
 
   const Draft& draft_;
-  Nodes nodes_;
   std::int64_t needs_bytes_;
   std::vector<plan::Address> flags_;
   std::optional<Coding> coding_;          ///< If the wire is coded.

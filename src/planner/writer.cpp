@@ -21,8 +21,9 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
                        std::int64_t room_bytes, Purpose purpose) {
   const int steps = static_cast<int>(schedule.steps.size());
   plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap);
-  const Residency residency(problem, Nodes(fabric), schedule);
-  const Draft draft{problem, fabric, residency, builder};
+  const Nodes nodes(fabric);
+  const Residency residency(problem, nodes, schedule);
+  const Draft draft{problem, fabric, nodes, residency, builder};
   Inputs inputs(draft, schedule.gate_keys);
   Results results(draft);
   const auto sets_out = [&](int later, int next) {

@@ -1,7 +1,5 @@
 """Turns the arguments of an attention call into those of the core."""
 
-from collections.abc import Callable
-
 import torch
 
 from seqweave import _arguments, _core
@@ -13,10 +11,6 @@ Mask = BlockMask | Predictor | Rows
 
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
-
-# PyTorch's stubs leave it out.
-_empty_strided_cuda: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
-_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
 def is_traced(mask: object) -> bool:
@@ -43,7 +37,9 @@ def _empty_like(x: torch.Tensor) -> torch.Tensor:
     # lock, for which the ranks of one process then queue again.
     _, tokens, heads, channels = shape = tuple(x.shape)
     strides = (tokens * heads * channels, heads * channels, channels, 1)
-    return _empty_strided_cuda(shape, strides, x.dtype)
+    allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    empty: torch.Tensor = allocate(shape, strides, x.dtype)
+    return empty
 
 
 class Operands:

@@ -313,22 +313,13 @@ def run_out_of_memory(setting, what):
     return isinstance(raised.value, seqweave.Error), str(raised.value)
 
 
-def check_out_of_memory(setting, what):
+@on_every_transport
+@pytest.mark.parametrize("what", ["output", "workspace"])
+def test_a_rank_that_runs_out_of_memory_is_named(setting, what):
     (_, first), (ours, own), (_, last) = run_ranks(3, run_out_of_memory, setting, what)
     assert ours == (what == "workspace"), own
     assert "allocate memory" in own or "out of memory" in own
     assert all(f"rank 1 raised: {own[:200]}" in other for other in (first, last))
-
-
-@on_every_transport
-def test_a_rank_with_no_memory_for_its_output_is_named(setting):
-    check_out_of_memory(setting, "output")
-
-
-# NVSHMEM allocates on all ranks at once, from address space that it already holds.
-@on(*CPU_SETTINGS, *GPU_SETTINGS[:3])
-def test_a_rank_with_no_memory_for_its_workspace_is_named(setting):
-    check_out_of_memory(setting, "workspace")
 
 
 def interrupt(setting):

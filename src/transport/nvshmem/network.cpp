@@ -1,8 +1,10 @@
 #include "transport/network.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "device/cuda/queue.hpp"
 #include "transport/nvshmem/await.hpp"
@@ -17,12 +19,15 @@ using device::cuda::stream_of;
 using nvshmem::Functions;
 using nvshmem::library;
 
+constexpr std::int64_t kAlignmentBytes = 256;
+
 /// Freeing symmetric memory is collective and closing a group is not, so the memory belongs to the
 /// process, and the next group takes it over.
 struct Heap {
   std::atomic<bool> taken = false;
   std::byte* arena = nullptr;
-  std::byte* words = nullptr;  ///< Counters, warnings received, and warnings being sent.
+  std::int64_t most_arena_bytes = 0;  ///< So far. NVSHMEM keeps what it has once had.
+  std::byte* words = nullptr;         ///< Counters, warnings received, and warnings being sent.
 };
 
 Heap& heap() {
@@ -42,9 +47,9 @@ device::Guard take_heap() {
 class NvshmemNetwork final : public PutNetwork {
  public:
   NvshmemNetwork(device::Context& context, Peers peers)
-      : ordinal_(context.properties().device.index), peers_(std::move(peers)), lease_(take_heap()) {
+      : context_(context), peers_(std::move(peers)), lease_(take_heap()) {
     const std::size_t word_bytes = sizeof(std::uint64_t) * kSlots * (2 * peers_.size + 1);
-    nvshmem::start(ordinal_, peers_);
+    nvshmem::start(context.properties().device.index, peers_);
     replace(heap().words, word_bytes);
     flushes_ = !nvshmem::shares_a_gpu();
     check(nvshmem::load_await_kernel(), "loading the kernel that waits for signals");
@@ -73,6 +78,7 @@ class NvshmemNetwork final : public PutNetwork {
   void abandon() override {}
 
   std::byte* allocate(std::size_t bytes) override {
+    check_room(static_cast<std::int64_t>(bytes));
     replace(heap().arena, bytes);
     return heap().arena;
   }
@@ -147,20 +153,30 @@ class NvshmemNetwork final : public PutNetwork {
     check(launch_seals(seals, stream_of(queue)), "enqueuing the reading of warnings");
   }
 
+  /// Collective. Where NVSHMEM fails to grow its heap it destroys it, and leaves the other ranks
+  /// waiting. So a rank whose GPU is full must raise before any of them asks.
+  void check_room(std::int64_t arena_bytes) const {
+    constexpr std::int64_t kHeapStepBytes = 512 << 20;
+    if (arena_bytes > heap().most_arena_bytes) {
+      context_.allocate(round_up(arena_bytes + kAlignmentBytes, kHeapStepBytes)).reset();
+    }
+    peers_.broadcast({});
+    heap().most_arena_bytes = std::max(heap().most_arena_bytes, arena_bytes);
+  }
+
   /// `block` is part of the heap, which outlives every thread.
   void replace(std::byte*& block, std::size_t bytes) const {
     if (block == nullptr && bytes == 0) {
       return;
     }
     peers_.supervise(
-        [&block, bytes, ordinal = ordinal_, lease = lease_] {
-          constexpr std::size_t kAlignment = 256;
+        [&block, bytes, ordinal = context_.properties().device.index, lease = lease_] {
           check(cudaSetDevice(ordinal), "selecting the GPU");
           if (block != nullptr) {
             library().free(block);
           }
-          block =
-              bytes > 0 ? static_cast<std::byte*>(library().allocate(kAlignment, bytes)) : nullptr;
+          block = bytes > 0 ? static_cast<std::byte*>(library().allocate(kAlignmentBytes, bytes))
+                            : nullptr;
           if (block == nullptr && bytes > 0) {
             fail<DeviceError>("NVSHMEM could not allocate {} bytes on every rank", bytes);
           }
@@ -168,7 +184,7 @@ class NvshmemNetwork final : public PutNetwork {
         "allocate NVSHMEM's memory");
   }
 
-  int ordinal_;
+  device::Context& context_;
   Peers peers_;
   device::Guard lease_;
   bool flushes_ = false;

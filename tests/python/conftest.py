@@ -1,5 +1,6 @@
 import ctypes
 import os
+import subprocess
 
 import pytest
 import torch
@@ -41,6 +42,21 @@ def device(request):
 @pytest.fixture(params=["ring", "ulysses", "demand", "hybrid", "usp", "topology", "torus"])
 def strategy(request):
     return request.param
+
+
+@pytest.fixture
+def container():
+    """The path of a mount namespace with a /dev/shm of Docker's size; None without privilege."""
+    script = "mount -t tmpfs -o size=64m tmpfs /dev/shm && echo mounted && read line"
+    with subprocess.Popen(
+        ["unshare", "--mount", "sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as holder:
+        mounted = holder.stdout.readline() == "mounted\n"
+        yield f"/proc/{holder.pid}/ns/mnt" if mounted else None
 
 
 @pytest.fixture(autouse=True)

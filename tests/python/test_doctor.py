@@ -13,13 +13,13 @@ from conftest import needs_gpu
 from test_cli import PROGRAM
 
 
-def doctor(folder, *flags, program=PROGRAM, **environment):
+def doctor(folder, *flags, command=(PROGRAM,), **environment):
     """The exit status and the report, once no process of the doctor's is left."""
     scratch = folder / "scratch"
     scratch.mkdir()
     environment |= {"SEQWEAVE_CALIBRATION": str(folder / "rates"), "TMPDIR": str(scratch)}
     with subprocess.Popen(
-        [program, "doctor", "--json", *flags],
+        [*command, "doctor", "--json", *flags],
         env=os.environ | environment,
         cwd=scratch,
         stdout=subprocess.PIPE,
@@ -54,24 +54,40 @@ def test_doctor_gives_up_on_processes_that_take_too_long(tmp_path):
     assert "--timeout" in report["problems"][-1]["advice"]
 
 
-def install_beside(wheels, prefix):
-    """Lays the program out as pip does, with `wheels` as NVIDIA's packages."""
-    packages = prefix / "lib/python3.99/site-packages"
+def install_beside(prefix, *names):
+    """Lays the program out as pip does, with those of NVIDIA's packages."""
+    packages = prefix / "lib/python3.99/site-packages/nvidia"
     packages.mkdir(parents=True)
-    (packages / "nvidia").symlink_to(wheels)
+    for name in names:
+        wheel = Path(sysconfig.get_path("purelib"), "nvidia", name)
+        if not wheel.is_dir():
+            pytest.skip(f"needs NVIDIA's wheel of {name}")
+        (packages / name).symlink_to(wheel)
     (prefix / "bin").mkdir()
     return shutil.copy(PROGRAM, prefix / "bin")
 
 
 @needs_gpu
 def test_doctor_moves_data_over_the_nccl_and_nvshmem_that_came_with_pytorch(tmp_path):
-    wheels = Path(sysconfig.get_path("purelib"), "nvidia")
-    if not all((wheels / name).is_dir() for name in ("nccl", "nvshmem")):
-        pytest.skip("needs the wheels of NCCL and NVSHMEM")
     # A cluster's settings must not reach the trial.
     settings = {"NCCL_SOCKET_IFNAME": "absent0", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "absent0"}
     before = set(Path("/dev/shm").glob("mps_shm_*"))
-    status, report = doctor(tmp_path, program=install_beside(wheels, tmp_path), **settings)
+    status, report = doctor(
+        tmp_path, command=[install_beside(tmp_path, "nccl", "nvshmem")], **settings
+    )
     used = between_processes(report, 8192 * 2 * 128 * 2)
     assert (status, used) == (0, ["staged", "nccl", "nvshmem"]), report["problems"]
     assert set(Path("/dev/shm").glob("mps_shm_*")) <= before
+
+
+@needs_gpu
+def test_doctor_warns_of_a_dev_shm_that_is_too_small_for_nccl(container, tmp_path):
+    if container is None:
+        pytest.skip("needs the privilege to make a mount namespace")
+    inside = ["nsenter", f"--mount={container}"]
+    subprocess.run([*inside, "fallocate", "--length", "40MiB", "/dev/shm/taken"], check=True)
+    status, report = doctor(tmp_path, command=[*inside, install_beside(tmp_path, "nccl")])
+    (warning,) = (one for one in report["problems"] if one["what"].startswith("NCCL needs"))
+    assert "24 MiB are free" in warning["what"]
+    assert "--shm-size" in warning["what"]
+    assert (status, warning["fatal"]) == (0, False)

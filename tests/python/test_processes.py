@@ -81,21 +81,6 @@ def show_one_gpu(rank):
     os.environ["CUDA_VISIBLE_DEVICES"] = last if rank else "0"
 
 
-@pytest.fixture
-def container():
-    """The path of a mount namespace with a /dev/shm of Docker's size; None without privilege."""
-    script = "mount -t tmpfs -o size=64m tmpfs /dev/shm && echo mounted && read line"
-    with subprocess.Popen(
-        ["unshare", "--mount", "sh", "-c", script],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as holder:
-        mounted = holder.stdout.readline() == "mounted\n"
-        yield f"/proc/{holder.pid}/ns/mnt" if mounted else None
-
-
 def enter(container, rank, *, one_gpu_each=False):
     if one_gpu_each:
         show_one_gpu(rank)

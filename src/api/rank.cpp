@@ -70,19 +70,9 @@ void Rank::collectively(const Body& body) {
   try {
     const device::Guard active = context_->activate();
     body();
-  } catch (const GroupError& error) {
-    membership_->board.report_failure(error.what());
+  } catch (...) {
+    membership_->board.report_exception();
     throw;
-  } catch (const std::exception& error) {
-    report(error.what());
-    throw;
-  }
-}
-
-void Rank::report(std::string_view reason) {
-  // Alone, a rank leaves nobody half-way through a call.
-  if (size_ > 1) {
-    membership_->board.report_failure(fmt::format("rank {} raised: {}", rank_, reason));
   }
 }
 
@@ -213,7 +203,7 @@ void Rank::release_memory() {
 void Rank::abort(std::string_view reason) {
   const std::scoped_lock lock(mutex_);
   if (context_) {
-    report(reason);
+    membership_->board.report_raised(reason);
   }
 }
 
@@ -229,7 +219,7 @@ void Rank::close() {
   } catch (const std::exception& error) {
     // The device or a peer has failed; what is ours is still freed.
     stats_.reset();
-    report(error.what());
+    membership_->board.report_raised(error.what());
   }
   executor_.reset();
   mask_rows_.reset();

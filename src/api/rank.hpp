@@ -48,7 +48,6 @@ class Rank {
   /// Runs a collective call, and tells the other ranks if it throws.
   template <class Body>
   void collectively(const Body& body);
-  void report(std::string_view reason);
   /// Agrees on the call, and finds or makes its program: a prediction if it has a predictor.
   Prepared prepare(const Arguments& arguments, const GroupAttentionOptions& options,
                    const device::Queue& caller);

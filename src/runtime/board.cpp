@@ -222,6 +222,25 @@ void Board::report_failure(std::string_view message) noexcept {
   forward_failure();
 }
 
+void Board::report_raised(std::string_view reason) {
+  // Alone, a rank leaves nobody half-way through a call.
+  if (size() > 1) {
+    report_failure(fmt::format("rank {} raised: {}", rank_, reason));
+  }
+}
+
+void Board::report_exception() {
+  try {
+    throw;
+  } catch (const GroupError& error) {
+    report_failure(error.what());
+  } catch (const std::exception& error) {
+    report_raised(error.what());
+  } catch (...) {
+    report_raised("an exception of unknown type");
+  }
+}
+
 void Board::forward_failure() const {
   if (load(header().failure_written.value) != 0) {
     const std::string_view message = header().failure.data();

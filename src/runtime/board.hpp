@@ -106,10 +106,15 @@ class Board {
 
   /// Only the first failure of the group is kept.
   void report_failure(std::string_view message) noexcept;
+  /// Reports an error of this rank's own, under its name.
+  void report_raised(std::string_view reason);
+  /// Reports the exception that is being handled.
+  void report_exception();
   /// A board that is released has failed, even if it has not been told why.
   void throw_if_failed() const;
 
   /// Declares that results from now on are not answers. The watchdogs then release all waits.
+  /// Report the cause first, since others wait only a moment for it.
   void mark_released() noexcept;
   /// Not zero once any rank has declared that, or a device has had rows from a node where one has.
   std::uint64_t* released() const;

@@ -138,7 +138,9 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
     share_needs(program, call, compute);
     enqueue(program, call, compute);
   } catch (...) {
-    if (network_ || is_routed() || pace_ == Pace::Free) {
+    // This comes first: a driver that is cleaning up after a dead rank may hold up the launches.
+    board_.report_exception();
+    if (board_.size() > 1 && (network_ || is_routed() || pace_ == Pace::Free)) {
       // Other ranks' queues may already wait for what this one will now never do.
       board_.mark_released();
     }

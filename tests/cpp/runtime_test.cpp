@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <barrier>
 #include <cstring>
 #include <thread>
 
@@ -122,6 +123,50 @@ TEST(Board, AnotherRankPassesOnAFailureWhoseWriterIsCutOff) {
     EXPECT_PRED_FORMAT2(::testing::IsSubstring, "the first cause",
                         message_of<GroupError>([&] { far.throw_if_failed(); }));
   }
+}
+
+class BrokenNetwork final : public transport::MessageNetwork {
+ public:
+  std::string name() const override { return "broken"; }
+  int processors() const override { return 0; }
+  void abandon() override {}
+  void exchange(const std::vector<Message>& /*sends*/, const std::vector<Message>& /*receives*/,
+                std::uint64_t /*serial*/, device::Queue& /*queue*/) override {
+    throw DeviceError("the cable is cut");
+  }
+};
+
+TEST(Executor, TellsOtherNodesWhyItGivesUpACallBeforeItReleasesThem) {
+  const Case given = Case::even(2, 64, 2, 16);
+  const Fabric fabric = Fabric::of_nodes({0, 1}, 1, Route::Direct, Route::Message);
+  const Problem problem = given.problem();
+  const plan::Plan plan = proved_plan(problem, fabric, planner::Strategy::Ulysses);
+  const Numbers numbers(given, 0);
+  const device::Memory board = make_board_memory(2);
+  std::barrier both(2);
+  run_on_threads(2, [&](int rank) {
+    const auto context = device::open_context(Device{});
+    const auto queue = context->make_queue();
+    std::vector<runtime::Notice> told;
+    runtime::Membership membership = {seat(board, rank, 2), fabric};
+    membership.messages = std::make_unique<BrokenNetwork>();
+    membership.board.forward_to([&](const runtime::Notice& notice) {
+      if (notice.kind != runtime::Notice::Kind::Mail) {
+        told.push_back(notice);
+      }
+    });
+    runtime::Executor executor(*context, membership, runtime::Kernels::load("auto", *context),
+                               false);
+    runtime::Program program = executor.compile(problem, plan, *queue);
+    const Numbers::Shard video = numbers.video(*context, rank);
+    const runtime::Call call = check_arguments(video.operands(), nullptr, {}, Device{}).call;
+    EXPECT_THROW(executor.run(program, call, *queue), Error);
+    both.arrive_and_wait();
+    ASSERT_FALSE(told.empty());
+    EXPECT_EQ(told.front().kind, runtime::Notice::Kind::Failure);
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, "raised: the cable is cut",
+                        reinterpret_cast<const char*>(told.front().payload.data()));
+  });
 }
 
 /// Copies through a function of the test's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace seqweave {
@@ -59,6 +60,23 @@ void for_each_block(TokenRange tokens, std::int64_t block_size, const Visit& vis
   }
 }
 
+/// Replaces ranges in any order by their union: sorted ranges that neither overlap nor touch.
+template <class Interval>
+void unite(std::vector<Interval>& ranges) {
+  if (!std::ranges::is_sorted(ranges, {}, &Interval::begin)) {
+    std::ranges::sort(ranges, {}, &Interval::begin);
+  }
+  std::size_t kept = 0;
+  for (const Interval range : ranges) {
+    if (kept > 0 && range.begin <= ranges[kept - 1].end) {
+      ranges[kept - 1].end = std::max(ranges[kept - 1].end, range.end);
+    } else if (!range.empty()) {
+      ranges[kept++] = range;
+    }
+  }
+  ranges.resize(kept);
+}
+
 /// A set of positions, held as sorted ranges that neither overlap nor touch.
 template <class Interval>
 class RangeSet {
@@ -67,11 +85,9 @@ class RangeSet {
   explicit RangeSet(Interval range) { append(range); }
 
   /// The union of ranges in any order.
-  explicit RangeSet(std::vector<Interval> ranges) {
-    std::ranges::sort(ranges, {}, &Interval::begin);
-    for (const Interval range : ranges) {
-      append(range);
-    }
+  explicit RangeSet(std::vector<Interval> ranges) : ranges_(std::move(ranges)) {
+    unite(ranges_);
+    ranges_.shrink_to_fit();
   }
 
   /// `range` must not begin before the last range does.
@@ -90,11 +106,7 @@ class RangeSet {
     std::vector<Interval> both(ranges_.size() + other.ranges_.size());
     std::ranges::merge(ranges_, other.ranges_, both.begin(), {}, &Interval::begin,
                        &Interval::begin);
-    RangeSet result;
-    for (const Interval range : both) {
-      result.append(range);
-    }
-    return result;
+    return RangeSet(std::move(both));
   }
 
   RangeSet intersected(const RangeSet& other) const {

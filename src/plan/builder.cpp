@@ -8,24 +8,6 @@
 namespace seqweave::plan {
 namespace {
 
-/// Visits the union of the ranges in order, and leaves none.
-template <class Visit>
-void drain(std::vector<ByteRange>& ranges, const Visit& visit) {
-  if (!std::ranges::is_sorted(ranges, {}, &ByteRange::begin)) {
-    std::ranges::sort(ranges, {}, &ByteRange::begin);
-  }
-  for (auto next = ranges.begin(); next != ranges.end();) {
-    ByteRange joined = *next++;
-    for (; next != ranges.end() && next->begin <= joined.end; ++next) {
-      joined.end = std::max(joined.end, next->end);
-    }
-    if (!joined.empty()) {
-      visit(joined);
-    }
-  }
-  ranges.clear();
-}
-
 int lane_number(int rank, Lane lane) { return rank * kLanes + static_cast<int>(lane); }
 
 /// The first of some ordered buffers that does not begin before `address`.
@@ -203,9 +185,16 @@ void Builder::append(Operation operation) {
   const User self = {lane_number(operation.rank, operation.lane),
                      static_cast<std::int32_t>(plan_.operations.size())};
   earlier_.clear();
-  drain(reads_, [&](ByteRange range) { books_[rank_of(range)].usage.read(range, self, earlier_); });
-  drain(writes_,
-        [&](ByteRange range) { books_[rank_of(range)].usage.write(range, self, earlier_); });
+  unite(reads_);
+  unite(writes_);
+  for (const ByteRange range : reads_) {
+    books_[rank_of(range)].usage.read(range, self, earlier_);
+  }
+  for (const ByteRange range : writes_) {
+    books_[rank_of(range)].usage.write(range, self, earlier_);
+  }
+  reads_.clear();
+  writes_.clear();
 
   Frontier& involved = books_[operation.rank].involved;
   if (!overlap_) {

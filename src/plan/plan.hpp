@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <variant>
 #include <vector>
@@ -111,20 +112,22 @@ inline std::int64_t centre_rows(const Shape& shape) { return 3 * std::int64_t{sh
 /// Marks keys or values that travel only where the receiver's rows of a dynamic mask name them.
 struct Gate {
   int plane = -1;  ///< Negative for rows that always travel.
-  std::int64_t first_token = 0;
+  std::int32_t first_token = 0;
+  static_assert(kMaxTokens <= std::numeric_limits<std::int32_t>::max());
 
   explicit operator bool() const { return plane >= 0; }
   Gate operator+(std::int64_t rows) const {
-    return *this ? Gate{plane, first_token + rows} : Gate{};
+    return *this ? Gate{plane, static_cast<std::int32_t>(first_token + rows)} : Gate{};
   }
   bool operator==(const Gate&) const = default;
 };
 
+/// These are most of a plan for many ranks, so `rows` and `kind` share a word.
 struct CopyRun {
   Address from;
   Address to;
-  std::int64_t rows = 0;
-  RowKind kind = RowKind::Elements;
+  std::int64_t rows : 56 = 0;
+  RowKind kind : 8 = RowKind::Elements;
   Gate gate;
 };
 

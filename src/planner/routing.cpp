@@ -257,8 +257,8 @@ void enter_nodes_once(const Fabric& fabric, int sender, std::vector<CopyRun>& ru
     const CopyRun* const gateway = equals[sender % equals.size()];
     for (CopyRun* run : equals) {
       if (run != gateway) {
-        forwards[gateway->to.rank()].push_back(
-            {gateway->to, run->to, std::exchange(run->rows, 0), run->kind});
+        forwards[gateway->to.rank()].push_back({gateway->to, run->to, run->rows, run->kind});
+        run->rows = 0;
       }
     }
     first += std::ssize(equals);

@@ -66,7 +66,7 @@ class Interpreter {
         // Staging memory holds what any receiver needs; an arena only what its own rank does.
         const bool has_all = !rows.gated || run.from.space() == Space::Staging;
         if (run.gate ? !has_gates_ || !is_key || !has_all ||
-                           run.gate + row != plan::Gate{rows.plane, rows.tokens.begin}
+                           run.gate + row != plan::Gate{rows.plane} + rows.tokens.begin
                      : rows.gated) {
           fail<PlanError>("the rows at {} are not those that their gate names", to_text(run.from));
         }

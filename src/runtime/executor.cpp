@@ -98,7 +98,11 @@ int Executor::processors(const device::Queue& caller) const {
 
 Program Executor::compile(const Problem& problem, const plan::Plan& plan,
                           const device::Queue& caller) {
-  return runtime::compile(problem, plan, board_.rank(), context_, kernels_, processors(caller));
+  const auto own_part = [&](const plan::Plan& whole) {
+    return runtime::compile(problem, whole, board_.rank(), context_, kernels_, processors(caller));
+  };
+  return membership_.events && plan.needs_bytes == 0 ? own_part(with_downloads_in_turn(plan))
+                                                     : own_part(plan);
 }
 
 void Executor::run(Program& program, const Call& call, device::Queue& caller, Pace pace) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
 #include "runtime/program.hpp"
 
 namespace seqweave::runtime {
@@ -38,6 +39,28 @@ void TransferEvents::wait(const Signal& signal, device::Queue& queue) {
   const device::Event& event = *lane.events.at(index);
   lock.unlock();
   queue.wait(event);
+}
+
+plan::Plan with_downloads_in_turn(plan::Plan plan) {
+  // A stricter order leaves the engine idle: by 4% of the call, if each waits for the one before.
+  constexpr int kLeastTurn = 8;
+  // Downloads come rank by rank, so one short of whole turns is the next rank's.
+  const std::size_t lag = ceil_div(kLeastTurn, plan.ranks()) * plan.ranks() - 1;
+  std::vector<std::int32_t> downloads;
+  for (std::int32_t index = 0; index < std::ssize(plan.operations); ++index) {
+    plan::Operation& operation = plan.operations[index];
+    if (operation.lane != plan::Lane::Receive) {
+      continue;
+    }
+    if (downloads.size() >= lag) {
+      const std::int32_t earlier = downloads[downloads.size() - lag];
+      if (plan.operations[earlier].rank != operation.rank) {
+        operation.after.push_back(earlier);
+      }
+    }
+    downloads.push_back(index);
+  }
+  return plan;
 }
 
 }  // namespace seqweave::runtime

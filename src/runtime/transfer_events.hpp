@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "plan/plan.hpp"
 #include "runtime/board.hpp"
 
 namespace seqweave::runtime {
@@ -36,5 +37,11 @@ class TransferEvents {
 
   std::vector<std::array<Lane, 2>> ranks_;
 };
+
+/// For the same threads: makes each download wait for another rank's, about a turn earlier.
+///
+/// A queue keeps the copy engine for as long as it has downloads ready. Where the link falls
+/// behind, one rank would fetch its results while another still lacked its last inputs.
+plan::Plan with_downloads_in_turn(plan::Plan plan);
 
 }  // namespace seqweave::runtime

@@ -5,6 +5,7 @@
 
 #include <barrier>
 #include <cstring>
+#include <map>
 #include <thread>
 
 #include "api/arguments.hpp"
@@ -107,6 +108,29 @@ TEST(Executor, UploadsLongRunsFromTheCallersTensors) {
            reads_tensors(std::get<plan::Copy>(operation.action));
   }));
   run_with_jitter(given, fabric, 0);
+}
+
+/// How many downloads rank 0 can finish while rank 1 begins none.
+int downloads_ahead(const plan::Plan& plan) {
+  std::vector<bool> held;
+  std::map<std::pair<int, plan::Lane>, bool> lane_held = {{{1, plan::Lane::Receive}, true}};
+  int finished = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    bool& waits = lane_held[{operation.rank, operation.lane}];
+    waits = waits || std::ranges::any_of(operation.after, [&](auto one) { return held.at(one); });
+    held.push_back(waits);
+    finished += !waits && operation.rank == 0 && operation.lane == plan::Lane::Receive ? 1 : 0;
+  }
+  return finished;
+}
+
+TEST(TransferEvents, KeepOneRanksDownloadsFromRunningAheadOfTheNext) {
+  const Problem problem = Case::even(8, 14400, 24, 128).problem();
+  const plan::Plan plan = planner::make_plan(problem, Fabric::uniform(8, 16, Route::Staged),
+                                             {planner::Strategy::Ulysses})
+                              .plan;
+  EXPECT_GT(downloads_ahead(plan), 8);
+  EXPECT_EQ(downloads_ahead(runtime::with_downloads_in_turn(plan)), 1);
 }
 
 TEST(Board, AnotherRankPassesOnAFailureWhoseWriterIsCutOff) {

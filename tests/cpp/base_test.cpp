@@ -1,10 +1,16 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
 #include <bitset>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <random>
+#include <sstream>
 
 #include "base/elements.hpp"
+#include "base/huge_pages.hpp"
 #include "base/ranges.hpp"
 
 namespace seqweave {
@@ -36,6 +42,35 @@ TEST(RangeSet, AgreesWithABitset) {
     EXPECT_EQ(bits_of(first.united(second).ranges()), bits_of(lists[0]) | bits_of(lists[1]));
     EXPECT_EQ(bits_of(first.intersected(second).ranges()), bits_of(lists[0]) & bits_of(lists[1]));
   }
+}
+
+/// The bytes of `block` that the kernel lists as advised to be huge pages.
+std::uintptr_t advised_bytes(std::span<const std::byte> block) {
+  const auto first = std::bit_cast<std::uintptr_t>(block.data());
+  std::ifstream mappings("/proc/self/smaps");
+  std::uintptr_t advised = 0;
+  std::uintptr_t shared = 0;
+  for (std::string line; std::getline(mappings, line);) {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    char dash = 0;
+    if (std::istringstream(line) >> std::hex >> begin >> dash >> end && dash == '-') {
+      shared = std::clamp(end, first, first + block.size()) -
+               std::clamp(begin, first, first + block.size());
+    } else if (line.starts_with("VmFlags:") && line.find(" hg") != std::string::npos) {
+      advised += shared;
+    }
+  }
+  return advised;
+}
+
+TEST(HugePages, AreAskedForAllWholePagesOfALargeBlock) {
+  if (!std::filesystem::exists("/sys/kernel/mm/transparent_hugepage")) {
+    GTEST_SKIP() << "this kernel has no transparent huge pages";
+  }
+  constexpr std::size_t kPageBytes = 2 << 20;
+  const std::pmr::vector<std::byte> block(20 * kPageBytes, huge_pages());
+  EXPECT_GE(advised_bytes(block), block.size() - kPageBytes);
 }
 
 TEST(Elements, Float16FollowsItsDefinitionAndRoundsTiesToEven) {

@@ -5,7 +5,7 @@ target_include_directories(seqweave_files PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_executable(seqweave_cli
   check.cpp doctor.cpp doctor_text.cpp main.cpp mask_choice.cpp plan.cpp presets.cpp progress.cpp
-  ranks.cpp report_text.cpp run.cpp trial.cpp twins.cpp workload.cpp)
+  ranks.cpp report_text.cpp rounding.cpp run.cpp trial.cpp twins.cpp workload.cpp)
 target_compile_definitions(seqweave_cli PRIVATE SEQWEAVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(seqweave_cli
   PRIVATE seqweave_files seqweave::seqweave CLI11::CLI11)

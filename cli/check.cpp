@@ -9,6 +9,7 @@
 
 #include "base/elements.hpp"
 #include "base/threads.hpp"
+#include "cli/rounding.hpp"
 
 namespace seqweave::cli {
 namespace {
@@ -24,12 +25,24 @@ struct Key {
   std::int64_t token;
 };
 
+/// `text` may be null for a row of the video.
+std::vector<float> row_of(const HostTensor& video, const HostTensor* text, Row row) {
+  const std::int64_t tokens = video.view().tokens();
+  std::vector<float> values(video.view().channels());
+  if (row.token < tokens) {
+    video.load_row(row.batch, row.token, row.head, values.data());
+  } else {
+    text->load_row(row.batch, row.token - tokens, row.head, values.data());
+  }
+  return values;
+}
+
 std::vector<Key> keys_of(const Workload& workload, Row row) {
   const std::int64_t video_tokens = workload.video.query.view().tokens();
   std::vector<Key> keys;
   const auto add = [&](const Sequence& sequence, bool masked) {
     for (std::int64_t token = 0; token < sequence.key.view().tokens(); ++token) {
-      if ((!sequence.valid || sequence.valid->token(row.batch, token)[0] != std::byte{0}) &&
+      if (sequence.is_valid(row.batch, token) &&
           (!masked || workload.mask.keeps(row.batch, row.head, row.token, token))) {
         keys.push_back({&sequence, token});
       }
@@ -44,8 +57,10 @@ std::vector<Key> keys_of(const Workload& workload, Row row) {
 
 /// Textbook attention in `Real`, with scores, probabilities and output passed through `round`.
 template <class Real, class Round>
-std::vector<Real> attend(const std::vector<float>& query, const std::vector<Key>& keys, Row row,
-                         const Round& round) {
+std::vector<Real> attend(const Workload& workload, Row row, const Round& round) {
+  const std::vector<float> query =
+      row_of(workload.video.query, workload.text ? &workload.text->query : nullptr, row);
+  const std::vector<Key> keys = keys_of(workload, row);
   std::vector<float> other(query.size());
   std::vector<Real> weights;
   Real peak = std::numeric_limits<Real>::lowest();
@@ -73,20 +88,13 @@ std::vector<Real> attend(const std::vector<float>& query, const std::vector<Key>
   return output;
 }
 
-void compare(const Workload& workload, const Outcome& outcome, Row row, Accuracy& accuracy) {
+/// `sent` is the workload as the wire carries it.
+void compare(const Workload& workload, const Workload& sent, const Outcome& outcome, Row row,
+             Accuracy& accuracy) {
   const Tensor& video = workload.video.query.view();
-  const bool text = row.token >= video.tokens();
-  const std::int64_t token = text ? row.token - video.tokens() : row.token;
-  std::vector<float> query(video.channels());
-  std::vector<float> answer(video.channels());
-  (text ? workload.text.value() : workload.video)
-      .query.load_row(row.batch, token, row.head, query.data());
-  (text ? outcome.text_outputs.front() : outcome.output)
-      .load_row(row.batch, token, row.head, answer.data());
-
-  const std::vector<Key> keys = keys_of(workload, row);
-  const auto exact = attend<double>(query, keys, row, std::identity());
-  const auto plain = attend<float>(query, keys, row, [&](float value) {
+  const std::vector<float> answer = row_of(outcome.output, outcome.text_outputs.data(), row);
+  const auto exact = attend<double>(workload, row, std::identity());
+  const auto plain = attend<float>(sent, row, [&](float value) {
     std::uint32_t element = 0;
     store_floats(video.type, &element, 0, 1, &value);
     load_floats(video.type, &element, 0, 1, &value);
@@ -131,14 +139,18 @@ std::int64_t count_non_finite(const HostTensor& tensor, int part, int parts) {
 
 }  // namespace
 
-Accuracy check_outcome(const Workload& workload, const Outcome& outcome, std::int64_t rows,
-                       std::uint64_t seed) {
-  const std::vector<Row> sample = sample_rows(workload, rows, seed);
+Accuracy check_outcome(const Workload& workload, const Outcome& outcome,
+                       const RunOptions& options) {
+  const std::vector<Row> sample = sample_rows(workload, options.check_rows, options.seed);
+  Workload sent = workload;
+  if (options.wire) {
+    sent.video = round_to_wire(workload.video, outcome.placement);
+  }
   const int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 32U));
   std::vector<Accuracy> parts(threads);
   run_on_threads(threads, [&](int thread) {
     for (std::size_t index = thread; index < sample.size(); index += threads) {
-      compare(workload, outcome, sample[index], parts[thread]);
+      compare(workload, sent, outcome, sample[index], parts[thread]);
     }
     parts[thread].non_finite = count_non_finite(outcome.output, thread, threads);
   });

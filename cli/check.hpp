@@ -8,6 +8,7 @@ struct Accuracy {
   std::int64_t rows = 0;  ///< How many were compared.
   double error = 0;       ///< The largest, against fp64.
   /// Twice the largest error, on the same rows, of plain attention in the tensors' own type.
+  /// With the 8-bit wire, that starts from rounded rows.
   double tolerance = 0;
   std::int64_t non_finite = 0;  ///< Elements of the whole output.
   bool text_agrees = true;      ///< Whether all ranks have the same text output.
@@ -15,8 +16,7 @@ struct Accuracy {
   bool passed() const { return error <= tolerance && non_finite == 0 && text_agrees; }
 };
 
-/// Compares `rows` rows, spread over all heads and the text, or all if there are no more.
-Accuracy check_outcome(const Workload& workload, const Outcome& outcome, std::int64_t rows,
-                       std::uint64_t seed);
+/// Compares `check_rows` rows, spread over all heads and the text, or all if there are no more.
+Accuracy check_outcome(const Workload& workload, const Outcome& outcome, const RunOptions& options);
 
 }  // namespace seqweave::cli

@@ -83,6 +83,8 @@ void add_strategy_flags(CLI::App& group, RunOptions& options) {
                    "usp, topology, torus: ranks that pass keys on");
   group.add_option("--transport", options.transport,
                    "auto, shm, ipc or staged; for plan, nccl or nvshmem too");
+  group.add_option("--wire", options.wire, "Send Q, K and V at half the size, and lose precision")
+      ->check(CLI::IsMember({"fp8"}));
 }
 
 void add_engine_flags(CLI::App& command, RunOptions& options) {

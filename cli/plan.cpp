@@ -128,7 +128,7 @@ Answer work_out(const PlanFlags& flags) {
   progress.begin("simulating the strategies");
   const LayerPlan plan = plan_layer(outline.shape, topology,
                                     {mask, placement, options.strategy, options.transport, true,
-                                     options.ulysses_degree, options.ring_degree});
+                                     options.ulysses_degree, options.ring_degree, options.wire});
   plan.candidates();
   if (flags.trace) {
     write_file("--trace", *flags.trace, plan.trace());
@@ -160,6 +160,7 @@ void show_plan(const PlanFlags& flags) {
                    {"density", density},
                    {"placement", flags.placement},
                    {"transport", flags.layer.transport},
+                   {"wire", flags.layer.wire.value_or("lossless")},
                    {"topology", topology.describe()},
                    {"ranks", topology.ranks()},
                    {"nodes", topology.nodes()},
@@ -176,7 +177,8 @@ void show_plan(const PlanFlags& flags) {
                                       shape.heads, shape.head_dim, to_string(shape.type)));
   print_field("mask", fmt::format("{}; density {:.3f}", outline.mask.description, density));
   print_field("engine",
-              fmt::format("placement {}, transport {}", flags.placement, flags.layer.transport));
+              fmt::format("placement {}, transport {}{}", flags.placement, flags.layer.transport,
+                          flags.layer.wire ? ", wire " + *flags.layer.wire : ""));
   print_field("machine", topology.describe());
   for (const std::string& note : topology.notes()) {
     print_field("note", note);

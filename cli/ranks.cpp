@@ -117,7 +117,8 @@ Outcome run_ranks(std::vector<Group>& groups, const Workload& workload, const Ru
         options.strategy,
         true,
         options.ulysses_degree,
-        options.ring_degree};
+        options.ring_degree,
+        options.wire};
     if (workload.text) {
       groups[rank].joint_attention(data[rank]->video, data[rank]->text, settings);
     } else {
@@ -136,7 +137,7 @@ Outcome run_ranks(std::vector<Group>& groups, const Workload& workload, const Ru
     // No rank gets past the start of a call before the last has made it.
     return std::chrono::duration<double>(std::ranges::max(ends) - std::ranges::max(starts)).count();
   };
-  Outcome outcome = {HostTensor(query.type, query.shape)};
+  Outcome outcome = {HostTensor(query.type, query.shape), placement};
   progress.begin("first call");
   outcome.first_seconds = timed_call();
   for (int repeat = 1; repeat <= options.repeats; ++repeat) {

@@ -10,6 +10,7 @@ namespace seqweave::cli {
 
 struct Outcome {
   HostTensor output;
+  Placement placement;
   std::vector<HostTensor> text_outputs;  ///< One for each rank, if there is text.
   double first_seconds = 0;              ///< The call that plans and allocates.
   std::vector<double> seconds;           ///< The calls after it.

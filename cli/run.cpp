@@ -38,8 +38,8 @@ std::string describe_setup(const std::vector<Device>& devices) {
   return devices.size() == 1 ? "single GPU" : "one GPU a rank";
 }
 
-Json summarise(const Workload& workload, const std::vector<Device>& devices, Outcome& outcome,
-               const Accuracy& accuracy) {
+Json summarise(const RunOptions& options, const Workload& workload,
+               const std::vector<Device>& devices, Outcome& outcome, const Accuracy& accuracy) {
   const Tensor& query = workload.video.query.view();
   std::ranges::sort(outcome.seconds);
   const double seconds = outcome.seconds[outcome.seconds.size() / 2];
@@ -65,6 +65,7 @@ Json summarise(const Workload& workload, const std::vector<Device>& devices, Out
           {"ranks", devices.size()},
           {"strategy", outcome.stats.front().strategy},
           {"transport", outcome.stats.front().transport},
+          {"wire", options.wire.value_or("lossless")},
           {"kernel", outcome.stats.front().kernel},
           {"repeats", outcome.seconds.size()},
           {"seconds", seconds},
@@ -92,8 +93,9 @@ void print_text(const Json& report) {
       number("head_dim"), text("type"));
   fmt::print("mask       {}; density {:.3f}\n", text("mask"), number("density"));
   fmt::print("device     {}; ranks: {:.0f} ({})\n", text("device"), number("ranks"), text("setup"));
-  fmt::print("engine     strategy {}, transport {}, kernel {}\n", text("strategy"),
-             text("transport"), text("kernel"));
+  fmt::print("engine     strategy {}, transport {}, kernel {}{}\n", text("strategy"),
+             text("transport"), text("kernel"),
+             text("wire") == "lossless" ? "" : ", wire " + text("wire"));
   fmt::print("time       {:.2f} ms (median of {:.0f}, {:.2f} to {:.2f}; first call {:.0f} ms)\n",
              1e3 * number("seconds"), number("repeats"), 1e3 * number("fastest_seconds"),
              1e3 * number("slowest_seconds"), 1e3 * number("first_call_seconds"));
@@ -129,7 +131,7 @@ Json measure(const RunOptions& options) {
   Outcome outcome = run_ranks(groups, workload, options, progress);
 
   progress.begin("checking rows against fp64");
-  const Accuracy accuracy = check_outcome(workload, outcome, options.check_rows, options.seed);
+  const Accuracy accuracy = check_outcome(workload, outcome, options);
   if (options.output) {
     progress.begin("writing the output");
     NamedTensors tensors = {{"out", outcome.output}};
@@ -138,7 +140,7 @@ Json measure(const RunOptions& options) {
     }
     write_safetensors(*options.output, tensors);
   }
-  return summarise(workload, devices, outcome, accuracy);
+  return summarise(options, workload, devices, outcome, accuracy);
 }
 
 }  // namespace

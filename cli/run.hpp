@@ -35,6 +35,7 @@ struct RunOptions {
   std::optional<int> ulysses_degree;
   std::optional<int> ring_degree;
   std::string transport = "auto";
+  std::optional<std::string> wire;
   std::string kernel = "auto";
   double timeout_seconds = 3600;
   int repeats = 5;

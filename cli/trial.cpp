@@ -48,7 +48,7 @@ nlohmann::ordered_json judge(const Workload& workload, const Outcome& outcome,
           {"shared_device", shared_device},
           {"bytes_moved", bytes},
           {"gb_per_s", static_cast<double>(bytes) / std::ranges::min(outcome.seconds) / 1e9},
-          {"passed", check_outcome(workload, outcome, options.check_rows, 0).passed()}};
+          {"passed", check_outcome(workload, outcome, options).passed()}};
 }
 
 /// This process's, except for whatever could take NCCL or NVSHMEM off the loopback interface.
@@ -101,7 +101,7 @@ Outcome run_half(Group& group, const Bootstrap& bootstrap, const Workload& workl
   const device::Guard active = context->activate();
   const auto queue = context->make_queue();
   const Tensor& whole = workload.video.query.view();
-  Outcome outcome = {HostTensor(whole.type, whole.shape)};
+  Outcome outcome = {HostTensor(whole.type, whole.shape), Placement::contiguous(whole.tokens(), 2)};
   const std::size_t bytes = outcome.output.bytes().size() / 2;
   const auto half = [&](const HostTensor& tensor) {
     return tensor.bytes().subspan(group.rank() * bytes, bytes);

@@ -17,6 +17,10 @@ struct Sequence {
   HostTensor key;
   HostTensor value;
   std::optional<HostTensor> valid;
+
+  bool is_valid(std::int64_t batch, std::int64_t token) const {
+    return !valid || valid->token(batch, token)[0] != std::byte{0};
+  }
 };
 
 /// The shapes that a mask is made for.

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import seqweave
-from support import check, expand, joined, qkv, tile_windows, with_text
+from support import check, expand, joined, plain_attention, qkv, tile_windows, with_text
 
 BUILT = Path(seqweave.__file__).parents[2] / "bin" / "seqweave"
 PROGRAM = BUILT if BUILT.exists() else shutil.which("seqweave")
@@ -94,6 +94,31 @@ def test_a_windows_file_gives_each_head_its_window(tmp_path, encoding):
     check(load_file(tmp_path / "out")["out"], *tensors, allowed=allowed)
 
 
+@pytest.mark.parametrize("key_offset", [0, 10])
+def test_the_8_bit_wire_is_held_to_the_error_of_its_format(device, tmp_path, key_offset):
+    """With 64 tokens a rank, a centre is the mean of all that rank's rows."""
+    q, k, v = qkv(192, 3, 128, dtype=torch.float16)
+    k += key_offset * torch.randn(1, 3, 3, 128).repeat_interleave(64, 1)
+    save_file({"q": q, "k": k, "v": v}, tmp_path / "in")
+    flags = ["--input", tmp_path / "in", "--ranks", 3, "--strategy", "ring", "--check-rows", 576]
+    flags += ["--device", device.type]
+    lossless, coded = report(*flags), report(*flags, "--wire", "fp8")
+    assert (lossless["wire"], coded["wire"]) == ("lossless", "fp8")
+    assert coded["bytes_moved"] < 0.55 * lossless["bytes_moved"]
+
+    def rounded(tensor):
+        shards = tensor.float().unflatten(1, (3, 64))
+        centres = shards.mean(2, keepdim=True)
+        scales = (shards - centres).abs().amax(4, keepdim=True) / 448
+        codes = ((shards - centres) / scales).to(torch.float8_e4m3fn).float()
+        return (centres + scales * codes).flatten(1, 2).to(tensor.dtype)
+
+    exact = plain_attention(q, k, v, None, None, None, torch.float64)[0]
+    plain = plain_attention(*map(rounded, (q, k, v)), None, None, None, torch.float64)[0]
+    assert coded["tolerance"] == pytest.approx(2 * (plain - exact).abs().max().item(), rel=0.05)
+    assert lossless["error"] < coded["error"] <= coded["tolerance"]
+
+
 def test_an_answer_that_is_not_finite_fails_the_check(tmp_path):
     q, k, v = qkv(64)
     v[0, 5, 1, 7] = torch.nan
@@ -113,6 +138,7 @@ def assert_refused(finished, message):
     [
         (["--model", "sora"], "sora not in"),
         (["--strategy", "fast"], "strategy is 'fast'"),
+        (["--wire", "int4"], "int4 not in {fp8}"),
         (["--input", "absent"], "--input 'absent' cannot be read: No such file"),
         (["--input", "."], "--input '.' cannot be read"),
         (["--input", "absent", "--heads", 2], "excludes"),

@@ -169,13 +169,15 @@ def command(*arguments, **options):
     return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
 
 
-def test_the_command_agrees_with_python(tmp_path):
+@pytest.mark.parametrize("wire", [None, "fp8"])
+def test_the_command_agrees_with_python(tmp_path, wire):
     files = ["--svg", "a.svg", "--trace", "a.json", "--save-topology", "machine.json"]
-    line = ["plan", "--model", "flux-1024", "--topology"]
+    line = ["plan", "--model", "flux-1024", *(["--wire", wire] if wire else []), "--topology"]
     finished = command(*line, "-", "--json", *files, input=PATHS + PEERS, cwd=tmp_path)
     report = json.loads(finished.stdout)
     topology = Topology.load(tmp_path / "machine.json")
-    plan = seqweave.plan(tokens=4096, text_tokens=512, heads=24, head_dim=128, topology=topology)
+    shape = {"tokens": 4096, "text_tokens": 512, "heads": 24, "head_dim": 128}
+    plan = seqweave.plan(**shape, topology=topology, wire=wire)
     assert report["candidates"] == [vars(candidate) for candidate in plan.candidates]
     assert (report["strategy"], report["reason"]) == (plan.strategy, plan.reason)
     assert ElementTree.parse(tmp_path / "a.svg").getroot().tag.endswith("svg")

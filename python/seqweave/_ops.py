@@ -29,6 +29,12 @@ def tokens_of(placement: int) -> Any:
     return _handles.find(placement).tokens
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def follow_while_tracing(family: int) -> None:
+    """Moves a model's hooks now, since a graph cannot."""
+    _handles.find(family).follow_submodules()
+
+
 def detached(*tensors: Tensor) -> list[Tensor]:
     return [x.detach() for x in tensors]
 

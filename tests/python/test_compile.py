@@ -149,6 +149,21 @@ def test_a_whole_model_compiles_without_a_break(family):
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
 
 
+def test_a_compiled_model_follows_its_adapters():
+    import tiny_models
+
+    model, make_inputs = tiny_models.flux()
+    inputs = make_inputs(3, 5, 7)
+    with local_groups("cpu", 2) as groups:
+        copies = [seqweave.parallelize(copy.deepcopy(model), one) for one in groups]
+        models = [torch.compile(copies[0], backend="eager", fullgraph=True), copies[1]]
+        for change in (tiny_models.load_adapters, tiny_models.unload_adapters):
+            for one in (model, *copies):
+                change(one)
+            outs = on_ranks(groups, lambda one: models[one.rank](**inputs).sample)
+            assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
+
+
 def test_blocks_share_one_graph_whatever_their_masks(group):
     import tiny_models
 

@@ -16,8 +16,10 @@ from tiny_models import (
     assert_same,
     diffusers,
     error,
+    load_adapters,
     moved,
     parallel,
+    unload_adapters,
     wan,
 )
 
@@ -158,6 +160,21 @@ def test_the_ranks_can_change_and_it_can_be_undone(family):
     assert copies[0].state_dict().keys() == model.state_dict().keys()
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_adapters_can_be_loaded_and_unloaded_afterwards(family):
+    model, make_inputs = FAMILIES[family]()
+    call = calling(make_inputs(*GRID))
+    plain = call(model)
+    with parallel(model, 2) as run:
+        run(load_adapters)
+        load_adapters(model)
+        adapted = call(model)
+        assert error(adapted, plain) > 1e-2
+        assert_same(run(call), adapted)
+        run(unload_adapters)
+        assert_same(run(call), plain)
+
+
 def test_positional_arguments_and_autocast():
     model, make_inputs = wan()
     inputs = make_inputs(*GRID).values()
@@ -214,6 +231,8 @@ def test_refusals():
         with pytest.raises(seqweave.ArgumentError, match="mask is 'radial'"):
             seqweave.parallelize(model, group, mask="radial")
         seqweave.parallelize(model, group)
+        with pytest.raises(seqweave.Error, match="cannot be copied or pickled"):
+            copy.deepcopy(model)
         with pytest.raises(seqweave.Error, match=r"not model\.forward"):
             model.forward(**inputs)
         with pytest.raises(seqweave.ArgumentError, match="attention_mask is"):

@@ -209,6 +209,30 @@ def parallel(model, ranks, device="cpu", **options):
         yield lambda call: on_ranks(groups, lambda group: call(copies[group.rank]))
 
 
+class Adapter(torch.nn.Module):
+    """Takes a layer's place and adds a branch to it, as PEFT does for a LoRA."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+        self.branch = copy.deepcopy(layer)
+
+    def forward(self, x):
+        return self.layer(x) + 0.1 * self.branch(x).sin()
+
+
+def load_adapters(model):
+    for name, module in list(model.named_modules()):
+        if isinstance(module, torch.nn.Linear | torch.nn.Conv3d):
+            model.set_submodule(name, Adapter(module))
+
+
+def unload_adapters(model):
+    for name, module in list(model.named_modules()):
+        if isinstance(module, Adapter):
+            model.set_submodule(name, module.layer)
+
+
 def moved(inputs, device, dtype):
     def move(x):
         return x.to(device, dtype if x.is_floating_point() else None)

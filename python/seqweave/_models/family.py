@@ -5,12 +5,13 @@ import fnmatch
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
 from seqweave._errors import ArgumentError, Error
+from seqweave._models.hook import NamedHook
 from seqweave._models.processor import Processor
 from seqweave._models.runner import Runner
 
@@ -37,12 +38,19 @@ class Family(abc.ABC):
         self._address = runner.address()
         self._parameters = list(inspect.signature(type(model).forward).parameters)[1:]
         self._hooks: list[RemovableHandle] = []
+        self._named_hooks: list[NamedHook] = []
         self._layers = [
             module
             for pattern in self.attention_modules
             for name, module in model.named_modules()
             if fnmatch.fnmatchcase(name.replace("._orig_mod", ""), pattern)
         ]
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            f"a parallelised {self.model_class} cannot be copied or pickled; expected "
+            "unparallelize first, or its state_dict"
+        )
 
     @abc.abstractmethod
     def grid(self, arguments: Arguments) -> Sequence[int] | torch.Tensor:
@@ -87,13 +95,11 @@ class Family(abc.ABC):
 
     def before(self, name: str, change: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> None:
         """Changes the positional arguments of a submodule."""
-        module = self.model.get_submodule(name)
-        self._hooks.append(module.register_forward_pre_hook(lambda _, inputs: change(inputs)))
+        self._named_hooks.append(NamedHook(self.model, name, change, on_inputs=True))
 
     def after(self, name: str, change: Callable[[Any], Any]) -> None:
         """Changes the output of a submodule."""
-        module = self.model.get_submodule(name)
-        self._hooks.append(module.register_forward_hook(lambda _, _inputs, out: change(out)))
+        self._named_hooks.append(NamedHook(self.model, name, change, on_inputs=False))
 
     def check(self) -> None:
         for attn in self._layers:
@@ -125,10 +131,16 @@ class Family(abc.ABC):
     def remove(self) -> None:
         for hook in self._hooks:
             hook.remove()
+        for named_hook in self._named_hooks:
+            named_hook.remove()
         for attn in self._layers:
             if isinstance(attn.processor, Processor):
                 attn.set_processor(attn.processor.replaced)
         self.runner.close()
+
+    def follow_submodules(self) -> None:
+        for hook in self._named_hooks:
+            hook.follow()
 
     def _enter(
         self, _model: object, positional: tuple[Any, ...], named: Arguments
@@ -140,6 +152,12 @@ class Family(abc.ABC):
                     f"the model was given a {type(attn.processor).__name__} after parallelize; "
                     "expected parallelize to come last"
                 )
+        if torch.compiler.is_dynamo_compiling():
+            from seqweave import _ops
+
+            _ops.follow_while_tracing(_ops.handle(self))
+        # Traced, this finds nothing to move, and makes the compiler guard the submodules.
+        self.follow_submodules()
         arguments = dict(zip(self._parameters, positional, strict=False)) | named
         grid = self.grid(arguments)
         coordinates = grid if isinstance(grid, torch.Tensor) else None
@@ -153,8 +171,6 @@ class Family(abc.ABC):
             [arguments[name].detach() for name in ("hidden_states", "encoder_hidden_states")],
         )
         if torch.compiler.is_dynamo_compiling():
-            from seqweave import _ops
-
             self.indices = _ops.model_enter(self._address, *request)
         else:
             self.indices = self.runner.enter(*request)

@@ -26,9 +26,10 @@ def main() -> None:
     figure, axes = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
     for index, (row, (label, colour)) in enumerate(BARS.items()):
         places = [column + 0.27 * (index - 1) for column in range(3)]
-        axes.bar(places, cells(row), 0.25, label=label, color=colour)
+        times = cells(row)
+        axes.bar(places, times, 0.25, label=label, color=colour)
         # At the foot of the bars, clear of the floor's line.
-        for place, time in zip(places, cells(row), strict=True):
+        for place, time in zip(places, times, strict=True):
             axes.text(place, 4, f"{time:.0f}", ha="center", color="white", fontweight="bold")
     edges = ([column + side for column in range(3)] for side in (-0.43, 0.43))
     axes.hlines(cells("The floor"), *edges, "black", "dashed", label="The floor", linewidth=1)

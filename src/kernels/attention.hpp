@@ -92,6 +92,7 @@ class AttentionLaunch {
   virtual void run(const AttentionTensors& tensors, device::Queue& queue) = 0;
 };
 
+/// A kernel and its launches serve one thread at a time.
 class AttentionKernel {
  public:
   virtual ~AttentionKernel() = default;

@@ -59,8 +59,8 @@ __global__ void __launch_bounds__(kPoolThreads)
   const int batch = plane / all.heads;
   std::int64_t sums[kThreadChannels] = {};
   std::int64_t count = 0;
-  const bool by_vectors = tensor.unit_bytes == sizeof(uint4);
-  const int unit = by_vectors ? group : group * kThreadChannels;
+  const bool has_vectors = tensor.unit_bytes == sizeof(uint4);
+  const int unit = has_vectors ? group : group * kThreadChannels;
   const auto address = [&](int token) { return tensor.at(batch, token, plane % all.heads, unit); };
   const int end = run.first_row + run.rows;
   for (int row = run.first_row; row < end; row += kRowsInFlight) {
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kPoolThreads)
     for (int index = 0; index < kRowsInFlight; ++index) {
       tokens[index] = tensor.token(min(row + index, end - 1));
     }
-    if (by_vectors) {
+    if (has_vectors) {
 #pragma unroll
       for (int index = 0; index < kRowsInFlight; ++index) {
         loaded[index] = *reinterpret_cast<const uint4*>(address(tokens[index]));

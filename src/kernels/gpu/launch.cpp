@@ -1,7 +1,6 @@
 #include "kernels/gpu/launch.hpp"
 
 #include <algorithm>
-#include <mutex>
 #include <numbers>
 
 #include "base/fail.hpp"
@@ -65,7 +64,6 @@ class Area {
   std::span<KeyRun> lists(device::Context& context) {
     constexpr std::size_t kRunsPerProcessor = 32768;
     const std::size_t runs = kRunsPerProcessor * std::max(processors_, 16);
-    const std::scoped_lock lock(mutex_);
     if (!lists_) {
       lists_ = context.allocate(runs * sizeof(KeyRun));
     }
@@ -77,7 +75,6 @@ class Area {
   device::Memory lists_;
   device::Memory partials_;
   device::Memory arrivals_;
-  std::mutex mutex_;
 };
 
 /// Gives each tile room for all its runs among `capacity`, and returns the tile at which each
@@ -106,9 +103,9 @@ std::vector<int> lay_out_lists(std::vector<Tile>& tiles, std::int64_t capacity,
 
 class Launch final : public AttentionLaunch {
  public:
-  Launch(const AttentionWork& work, Schedule schedule, Bind bind, std::shared_ptr<Area> area,
-         device::Context& context, int processors)
-      : variant_(schedule.variant), bind_(bind), processors_(processors) {
+  Launch(const AttentionWork& work, Schedule schedule, std::shared_ptr<Binder> binder,
+         std::shared_ptr<Area> area, device::Context& context, int processors)
+      : variant_(schedule.variant), binder_(std::move(binder)), processors_(processors) {
     problem_.tile_count = static_cast<int>(schedule.tiles.size());
     problem_.head_dim = work.head_dim;
     batch_ends_ = {problem_.tile_count};
@@ -147,7 +144,7 @@ class Launch final : public AttentionLaunch {
       if (candidates_) {
         select_keys(batch, begin, queue);
       }
-      bind_(tensors, batch, [&](void* parameter) { launch(parameter, batch.tile_count, queue); });
+      launch(binder_->bind(tensors, batch), batch.tile_count, queue);
       begin = end;
     }
   }
@@ -188,7 +185,7 @@ class Launch final : public AttentionLaunch {
   }
 
   Variant variant_;
-  Bind bind_;
+  std::shared_ptr<Binder> binder_;
   int processors_;
   std::shared_ptr<Area> area_;  ///< Null if the launch does not use it.
   std::vector<int> batch_ends_;
@@ -201,10 +198,11 @@ class Launch final : public AttentionLaunch {
 
 class Kernel final : public AttentionKernel {
  public:
-  Kernel(std::string name, std::span<const Variant> variants, Bind bind, device::Context& context)
+  Kernel(std::string name, std::span<const Variant> variants, std::shared_ptr<Binder> binder,
+         device::Context& context)
       : name_(std::move(name)),
         variants_(load(variants)),
-        bind_(bind),
+        binder_(std::move(binder)),
         context_(&context),
         processors_(context.make_queue()->processors()),
         area_(std::make_shared<Area>(variants_, processors_, context)) {}
@@ -215,13 +213,14 @@ class Kernel final : public AttentionKernel {
                                            int processors) const override {
     // The area holds the parts for the context's own processors. More still get tiles to claim.
     Schedule schedule = make_schedule(work, variants_, std::clamp(processors, 1, processors_));
-    return std::make_unique<Launch>(work, std::move(schedule), bind_, area_, *context_, processors);
+    return std::make_unique<Launch>(work, std::move(schedule), binder_, area_, *context_,
+                                    processors);
   }
 
  private:
   std::string name_;
   std::vector<Variant> variants_;
-  Bind bind_;
+  std::shared_ptr<Binder> binder_;
   device::Context* context_;
   int processors_;
   std::shared_ptr<Area> area_;
@@ -237,8 +236,9 @@ StridedRows strided_rows(const Tensor& tensor) {
 }
 
 std::unique_ptr<AttentionKernel> make_kernel(std::string name, std::span<const Variant> variants,
-                                             Bind bind, device::Context& context) {
-  return std::make_unique<Kernel>(std::move(name), variants, bind, context);
+                                             std::shared_ptr<Binder> binder,
+                                             device::Context& context) {
+  return std::make_unique<Kernel>(std::move(name), variants, std::move(binder), context);
 }
 
 }  // namespace seqweave::kernels::gpu

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 
 #include "kernels/gpu/tile.hpp"
@@ -12,17 +11,19 @@ namespace seqweave::kernels::gpu {
 
 StridedRows strided_rows(const Tensor& tensor);
 
-/// Enqueues the chosen variant, given the address of its one parameter.
-using Enqueue = std::function<void(void* parameter)>;
-
-/// Builds a kernel's parameter and calls `enqueue` with it.
-using Bind = void (*)(const AttentionTensors& tensors, const Problem& problem,
-                      const Enqueue& enqueue);
+/// Builds the one parameter that a kernel's variants take.
+class Binder {
+ public:
+  virtual ~Binder() = default;
+  /// The result is valid until the next call.
+  virtual void* bind(const AttentionTensors& tensors, const Problem& problem) = 0;
+};
 
 /// Loads the variants onto the context's device.
 ///
-/// The kernel's launches share one area for split tiles and dynamic masks.
+/// The kernel's launches share the binder, and one area for split tiles and dynamic masks.
 std::unique_ptr<AttentionKernel> make_kernel(std::string name, std::span<const Variant> variants,
-                                             Bind bind, device::Context& context);
+                                             std::shared_ptr<Binder> binder,
+                                             device::Context& context);
 
 }  // namespace seqweave::kernels::gpu

@@ -74,28 +74,33 @@ bool have_same_maps(const TensorSet& one, const TensorSet& other) {
                              });
 }
 
-void bind_sm90_tensors(const AttentionTensors& tensors, const gpu::Problem& problem,
-                       const gpu::Enqueue& enqueue) {
-  // The launches of a call share their tensors, and encoding takes half as long as a launch.
-  thread_local std::array<TensorSet, kTensorSets> described;
-  thread_local sm90::Parameters parameters{};
-  const int head_dim = problem.head_dim;
-  if (head_dim != parameters.problem.head_dim ||
-      !std::ranges::equal(tensors.sets, described, have_same_maps)) {
-    const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
-    parameters = {describe(tensors, &TensorSet::query, head_dim, stand_in),
-                  describe(tensors, &TensorSet::key, head_dim, stand_in),
-                  describe(tensors, &TensorSet::value, head_dim, stand_in), problem};
-    described = tensors.sets;
+/// Keeps the maps: the launches of a call share their tensors, and encoding takes half as long as a
+/// launch.
+class MapsBinder final : public gpu::Binder {
+ public:
+  void* bind(const AttentionTensors& tensors, const gpu::Problem& problem) override {
+    const int head_dim = problem.head_dim;
+    if (head_dim != parameters_.problem.head_dim ||
+        !std::ranges::equal(tensors.sets, described_, have_same_maps)) {
+      const CUtensorMap stand_in = encode_map(any_queries(tensors), head_dim);
+      parameters_ = {describe(tensors, &TensorSet::query, head_dim, stand_in),
+                     describe(tensors, &TensorSet::key, head_dim, stand_in),
+                     describe(tensors, &TensorSet::value, head_dim, stand_in), problem};
+      described_ = tensors.sets;
+    }
+    parameters_.problem = problem;
+    return &parameters_;
   }
-  parameters.problem = problem;
-  enqueue(&parameters);
-}
+
+ private:
+  sm90::Parameters parameters_{};
+  std::array<TensorSet, kTensorSets> described_;
+};
 
 }  // namespace
 
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context) {
-  return gpu::make_kernel("sm90", sm90::variants(), bind_sm90_tensors, context);
+  return gpu::make_kernel("sm90", sm90::variants(), std::make_shared<MapsBinder>(), context);
 }
 
 }  // namespace seqweave::kernels

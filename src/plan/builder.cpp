@@ -33,9 +33,10 @@ void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes) {
   }
 }
 
-Builder::Builder(const Shape& shape, int ranks, bool overlap)
+Builder::Builder(const Shape& shape, int ranks, bool overlap, std::int64_t unreused_staging_bytes)
     : plan_{.shape = shape, .footprints = std::vector<Footprint>(ranks), .operations = {}},
       overlap_(overlap),
+      unreused_staging_bytes_(unreused_staging_bytes),
       granule_bytes_(std::lcm(row_bytes(shape, RowKind::Elements), 256)),
       books_(ranks),
       latest_(static_cast<std::size_t>(ranks) * kLanes, -1) {
@@ -49,16 +50,17 @@ Address Builder::allocate(int rank, Space space, std::int64_t bytes) {
     return {};
   }
   bytes = round_up(bytes, granule_bytes_);
+  Footprint& footprint = plan_.footprints[rank];
+  std::int64_t& peak = space == Space::Arena ? footprint.arena_bytes : footprint.staging_bytes;
+  const bool takes_unused = space == Space::Staging && peak + bytes <= unreused_staging_bytes_;
   // The first gap that fits. The buffers of the next memory are too far away to end a gap.
-  Address start(rank, space, 0);
+  Address start(rank, space, takes_unused ? peak : 0);
   std::vector<ByteRange>& buffers = books_[rank].buffers;
   auto next = first_from(buffers, start);
   for (; next != buffers.end() && next->begin < start.span(bytes).end; ++next) {
     start = start + (next->end - start.span(0).begin);
   }
   buffers.insert(next, start.span(bytes));
-  Footprint& footprint = plan_.footprints[rank];
-  std::int64_t& peak = space == Space::Arena ? footprint.arena_bytes : footprint.staging_bytes;
   peak = std::max(peak, start.offset_bytes() + bytes);
   return start;
 }

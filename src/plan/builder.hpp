@@ -16,8 +16,10 @@ void note(std::vector<ByteRange>& ranges, Address address, std::int64_t bytes);
 /// and derives each operation's dependencies from the bytes that it reads and writes.
 class Builder {
  public:
-  /// Unless `overlap`, a rank's kernels and transfers also wait for each other, in order.
-  Builder(const Shape& shape, int ranks, bool overlap = true);
+  /// Unless `overlap`, a rank's kernels and transfers also wait for each other, in order. A rank
+  /// reuses staging memory only once it would need more than `unreused_staging_bytes`.
+  Builder(const Shape& shape, int ranks, bool overlap = true,
+          std::int64_t unreused_staging_bytes = 0);
 
   const Shape& shape() const { return plan_.shape; }
   std::int64_t bytes(std::int64_t rows, RowKind kind = RowKind::Elements) const {
@@ -70,6 +72,7 @@ class Builder {
 
   Plan plan_;
   bool overlap_;
+  std::int64_t unreused_staging_bytes_;
   std::array<std::int64_t, kRowKinds> row_bytes_{};  ///< Wanted for each of millions of runs.
   std::int64_t granule_bytes_;
   std::int32_t batches_ = 0;

@@ -11,14 +11,15 @@ using plan::Space;
 
 Results::Results(const Draft& draft) : draft_(draft), transfers_(draft.problem.ranks()) {}
 
-/// A buffer that lives until this step's transfers have been unpacked.
+/// A buffer that lives until the next wave has been unpacked.
 Address Results::allocate(int rank, std::int64_t rows, RowKind kind) {
   if (kind == RowKind::Lse && !draft_.problem.shape().wants_lse) {
     return {};
   }
-  const Address buffer =
-      draft_.builder.allocate(rank, Space::Arena, draft_.builder.bytes(rows, kind));
+  const std::int64_t bytes = draft_.builder.bytes(rows, kind);
+  const Address buffer = draft_.builder.allocate(rank, Space::Arena, bytes);
   pending_.buffers.push_back(buffer);
+  pending_bytes_ += bytes;
   return buffer;
 }
 
@@ -102,14 +103,7 @@ void Results::release_states(int step) {
 
 void Results::advance(int step, int due_step) {
   if (auto due = due_.extract(step)) {
-    // Partial states land before outputs do, and have a second journey ahead.
-    merge(due.mapped().merged_planes);
-    for (auto& [rank, unpack] : due.mapped().unpacks) {
-      draft_.builder.add(rank, plan::Lane::Compute, std::move(unpack));
-    }
-    for (const Address buffer : due.mapped().buffers) {
-      draft_.builder.release(buffer);
-    }
+    take_in(step, std::move(due.mapped()));
   }
   for (const Finished& finished : std::exchange(finished_, {})) {
     if (finished.owner != kText) {
@@ -120,9 +114,38 @@ void Results::advance(int step, int due_step) {
       deliver(finished, rank);
     }
   }
+  // A few rows of text are not worth the host time of a wave and its launches. Many more would
+  // lengthen the last wave, which nothing hides.
+  constexpr double kLeastShards = 1.0 / 256;
+  const double least_bytes =
+      kLeastShards * mean_shard_bytes(draft_.problem) * draft_.problem.ranks();
+  if (!has_attended_all(step) && static_cast<double>(pending_bytes_) < least_bytes) {
+    return;
+  }
+  send(step, due_step);
+}
+
+bool Results::has_attended_all(int step) const { return step + 1 >= draft_.residency.steps(); }
+
+void Results::take_in(int step, Due due) {
+  // Partial states land before outputs do, and have a second journey ahead. After the last step,
+  // one journey serves them all.
+  std::ranges::copy(due.merged_planes, std::back_inserter(unmerged_planes_));
+  if (!has_attended_all(step) || due_.empty()) {
+    merge(std::exchange(unmerged_planes_, {}));
+  }
+  for (auto& [rank, unpack] : due.unpacks) {
+    draft_.builder.add(rank, plan::Lane::Compute, std::move(unpack));
+  }
+  for (const Address buffer : due.buffers) {
+    draft_.builder.release(buffer);
+  }
+}
+
+void Results::send(int step, int due_step) {
   if (!std::ranges::all_of(transfers_, &std::vector<plan::CopyRun>::empty)) {
     // The last step is short if the one before it has results to send.
-    const Timing timing = step + 2 >= draft_.residency.steps() ? Timing::Exposed : Timing::Covered;
+    const Timing timing = has_attended_all(step + 1) ? Timing::Exposed : Timing::Covered;
     for (const Address staging :
          add_transfers(draft_.builder, draft_.fabric, {timing, mean_shard_bytes(draft_.problem)},
                        std::exchange(transfers_, Transfers(transfers_.size())))) {
@@ -132,6 +155,7 @@ void Results::advance(int step, int due_step) {
   if (!pending_.buffers.empty() || !pending_.merged_planes.empty()) {
     due_[due_step].add(std::exchange(pending_, {}));
   }
+  pending_bytes_ = 0;
 }
 
 void Results::Due::add(const Due& later) {

@@ -21,6 +21,7 @@ class Results {
   void release_states(int step);
 
   /// Unpacks and merges what is due, and sends what `step` finished, to be due after a later step.
+  /// If that is little, it goes with the next wave instead.
   void advance(int step, int due_step);
 
   bool in_flight() const { return !due_.empty(); }
@@ -52,6 +53,9 @@ class Results {
   plan::Address allocate(int rank, std::int64_t rows, plan::RowKind kind);
   void place_states(int step, int worker);
   void place_partial(int worker, Queries& piece);
+  bool has_attended_all(int step) const;
+  void take_in(int step, Due due);
+  void send(int step, int due_step);
   void merge(const std::vector<int>& planes);
   void deliver(const Finished& finished, int rank);
 
@@ -59,7 +63,9 @@ class Results {
   std::vector<Finished> finished_;
   Transfers transfers_;
   std::map<int, Partials> partials_;                  ///< By plane.
-  Due pending_;                                       ///< Of the current step.
+  std::vector<int> unmerged_planes_;                  ///< Whose partial states have all landed.
+  Due pending_;                                       ///< Of the next wave.
+  std::int64_t pending_bytes_ = 0;                    ///< Of its buffers in the arenas.
   std::map<int, Due> due_;                            ///< By step.
   std::map<int, std::vector<plan::Address>> states_;  ///< By last step.
 };

@@ -15,12 +15,21 @@ constexpr int kAhead = 2;
 
 enum class Purpose : std::uint8_t { Sizing, Running };
 
+/// An upload to memory that the call has used before costs its readers a signal and itself a wait.
+/// This is enough for Ulysses to do without, but pinned memory is slow to get.
+std::int64_t unreused_staging_bytes(const Problem& problem) {
+  constexpr double kMostShards = 4;
+  constexpr double kMostBytes = 512 << 20;
+  return std::llround(std::min(kMostShards * mean_shard_bytes(problem), kMostBytes));
+}
+
 /// `room_bytes` is how full an arena may be for inputs to set out sooner than they must. A plan for
 /// sizing lacks its launches.
 plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Schedule& schedule,
                        std::int64_t room_bytes, Purpose purpose) {
   const int steps = static_cast<int>(schedule.steps.size());
-  plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap);
+  plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap,
+                        unreused_staging_bytes(problem));
   const Nodes nodes(fabric);
   const Residency residency(problem, nodes, schedule);
   const Draft draft{problem, fabric, nodes, residency, builder};

@@ -83,6 +83,14 @@ TEST_P(Engine, SmallCaseWithAPredictor) {
   run(given);
 }
 
+TEST_P(Engine, TextTooShortForWavesOfItsOwn) {
+  Case given = Case::even(3, 256, 12, 16);
+  given.shape.text_tokens = 1;
+  given.shape.wants_lse = true;
+  given.draw_mask(3, 0.3, 64, 64);
+  run(given);
+}
+
 TEST_P(Engine, RandomCases) {
   for (std::uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
     run(Case::random(seed, seed % 10 == 0 ? 250 : 60));

@@ -83,6 +83,39 @@ TEST(Pieces, PlansThatGroupByOwnerVerify) {
   }
 }
 
+TEST(Pieces, ShortTextSharesWavesAndLongTextHasItsOwn) {
+  const auto count_merges = [](std::int64_t text_tokens) {
+    Case layer = hunyuan_layer(2);
+    layer.shape.text_tokens = text_tokens;
+    const plan::Plan plan =
+        proved_plan(layer.problem(), Fabric::uniform(2, 132, Route::Staged), Strategy::Demand);
+    return std::ranges::count_if(plan.operations, [](const plan::Operation& operation) {
+      return operation.rank == 0 && std::holds_alternative<plan::Merge>(operation.action);
+    });
+  };
+  EXPECT_EQ(count_merges(16), 1);
+  EXPECT_GT(count_merges(2048), 2);
+}
+
+TEST(Pieces, StagingMemoryIsReusedOnlyBeyondFourShards) {
+  constexpr std::int64_t kShardBytes = std::int64_t{14400} * 24 * 256;
+  const auto uploads_wait_for_downloads = [](const plan::Plan& plan) {
+    return std::ranges::any_of(plan.operations, [&](const plan::Operation& operation) {
+      return operation.lane == Lane::Send && std::ranges::any_of(operation.after, [&](int index) {
+               return plan.operations[index].lane == Lane::Receive &&
+                      plan.operations[index].rank != operation.rank;
+             });
+    });
+  };
+  EXPECT_FALSE(uploads_wait_for_downloads(ulysses_on_eight(14400, Route::Staged)));
+
+  // The ring uploads 14 shards.
+  const plan::Plan ring = proved_plan(Case::even(8, 14400, 24, 128).problem(),
+                                      Fabric::uniform(8, 132, Route::Staged), Strategy::Ring);
+  EXPECT_TRUE(uploads_wait_for_downloads(ring));
+  EXPECT_LE(ring.footprints[0].staging_bytes, 4 * kShardBytes);
+}
+
 TEST(Pieces, EqualRunsAtEqualDistancesGoUpAsOne) {
   constexpr std::int64_t kTokens = 100;
   constexpr std::int64_t kHeads = 2;

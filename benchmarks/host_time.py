@@ -6,6 +6,7 @@ The processes may share a GPU: unlike threads, they enqueue without waiting for 
 import argparse
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import common
@@ -15,6 +16,16 @@ import torch.distributed as dist
 
 import seqweave
 
+PASSES = 12
+
+
+def make_other_work() -> Callable[[], object]:
+    """Stands in for the PyTorch calls of a model, which evict seqweave's from the host's caches."""
+    layer = torch.nn.Sequential(torch.nn.LayerNorm(512), torch.nn.Linear(512, 512), torch.nn.GELU())
+    block = torch.nn.Sequential(*[layer] * 4).cuda().requires_grad_(False)
+    tokens = torch.randn(256, 512, device="cuda")
+    return lambda: block(tokens)
+
 
 def measure(
     layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
@@ -23,17 +34,22 @@ def measure(
     own = layer.positions(placement, members.rank())
     shard = [x[:, own] for x in layer.tensors]
     text = [x[:, layer.video_tokens :] for x in layer.tensors]
+
+    def pause() -> None:
+        torch.cuda.synchronize()
+        dist.barrier(members)
+
+    # What precedes each call of a pass. The second call lets the ranks fall into step again.
+    preludes = [pause, lambda: None, lambda: None, make_other_work()]
     samples = []
     with seqweave.Group(members, transport=transport) as group:
-        for _ in range(10):
-            torch.cuda.synchronize()
-            dist.barrier(members)
-            for _ in range(2):
-                start = time.perf_counter()
-                out, text_out = group.joint_attention(
-                    *shard, *text, mask=layer.mask, placement=placement
-                )
-                samples.append(1e3 * (time.perf_counter() - start))
+        for prelude in preludes * PASSES:
+            prelude()
+            start = time.perf_counter()
+            out, text_out = group.joint_attention(
+                *shard, *text, mask=layer.mask, placement=placement
+            )
+            samples.append(1e3 * (time.perf_counter() - start))
         strategy = group.stats().strategy
     whole = torch.zeros_like(layer.tensors[0])
     whole[0, layer.rows] = layer.exact.to(whole.dtype)
@@ -41,12 +57,12 @@ def measure(
     layer.check("seqweave", whole)
 
     # The others' time includes waiting for the rank that arrives last.
-    least = torch.tensor(samples)
+    least = torch.tensor(samples).view(PASSES, -1)
     dist.all_reduce(least, dist.ReduceOp.MIN, members)
     if members.rank() == 0:
-        first, _, *later = least.tolist()
-        spreads = common.spread(later[::2]), common.spread(later[1::2])
-        common.print_row(members.size(), f"`{strategy}`", f"{first:.0f}", *spreads)
+        paused, _, in_a_row, amid_work = least[1:].T.tolist()
+        spreads = map(common.spread, (in_a_row, amid_work, paused))
+        common.print_row(members.size(), f"`{strategy}`", f"{least[0, 0]:.0f}", *spreads)
 
 
 def main() -> None:
@@ -63,7 +79,10 @@ def main() -> None:
     layer = layers.hunyuan(windows)
     if dist.get_rank() == 0:
         print(common.describe_machine())
-        common.print_head("Ranks", "Chosen", "First call, ms", "After a pause, ms", "Next, ms")
+        common.print_head(
+            "Ranks", "Chosen", "First call, ms", "In a row, ms", "After other PyTorch calls, ms",
+            "After a pause, ms",
+        )  # fmt: skip
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))
         if dist.get_rank() < 2**power:

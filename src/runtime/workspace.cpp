@@ -9,6 +9,27 @@ namespace {
 
 device::Memory borrowed(std::byte* data) { return {device::Memory(), data}; }
 
+/// Device memory is scarce and quick to get, so arenas grow exactly. Pinning can take a second, and
+/// each mask of a model would make another rank's staging memory a little too small. So when any
+/// of that grows again, all of it takes the largest need, with room to spare.
+std::vector<plan::Footprint> enlarge(std::vector<plan::Footprint> capacities,
+                                     const std::vector<plan::Footprint>& needs) {
+  const auto suffices = [](const plan::Footprint& capacity, const plan::Footprint& need) {
+    return capacity.staging_bytes == 0 || need.staging_bytes <= capacity.staging_bytes;
+  };
+  const std::int64_t most_bytes =
+      std::ranges::max(needs, {}, &plan::Footprint::staging_bytes).staging_bytes;
+  const std::int64_t least_bytes =
+      std::ranges::equal(capacities, needs, suffices) ? 0 : most_bytes + most_bytes / 4;
+  for (std::size_t rank = 0; rank < needs.size(); ++rank) {
+    auto& [arena_bytes, staging_bytes] = capacities[rank];
+    arena_bytes = std::max(arena_bytes, needs[rank].arena_bytes);
+    staging_bytes = std::max(staging_bytes, needs[rank].staging_bytes);
+    staging_bytes = staging_bytes == 0 ? 0 : std::max(staging_bytes, least_bytes);
+  }
+  return capacities;
+}
+
 }  // namespace
 
 Workspace::Workspace(device::Context& context, Membership& membership, bool has_router)
@@ -60,19 +81,23 @@ bool Workspace::fits(const std::vector<plan::Footprint>& footprints) const {
 }
 
 void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
-  std::vector<plan::Footprint> wanted = capacities_;
+  const int self = board_.rank();
+  std::vector<plan::Footprint> wanted = enlarge(capacities_, footprints);
+  std::vector<device::Memory> kept(board_.size());
   for (int rank = 0; rank < board_.size(); ++rank) {
-    wanted[rank] = {std::max(wanted[rank].arena_bytes, footprints[rank].arena_bytes),
-                    std::max(wanted[rank].staging_bytes, footprints[rank].staging_bytes)};
+    if (wanted[rank].staging_bytes == capacities_[rank].staging_bytes) {
+      kept[rank] = memories_.stagings[rank];
+    }
   }
+  transport::SharedBuffer staging = {kept[self],
+                                     kept[self] ? handles_[self].staging : transport::Handle{}};
   release();
 
-  const int self = board_.rank();
   const transport::SharedBuffer arena = allocate_arena(wanted);
   memories_.arenas[self] = arena.memory;
-  const transport::SharedBuffer staging = wanted[self].staging_bytes > 0
-                                              ? host_->allocate(wanted[self].staging_bytes)
-                                              : transport::SharedBuffer{};
+  if (!staging.memory && wanted[self].staging_bytes > 0) {
+    staging = host_->allocate(wanted[self].staging_bytes);
+  }
   memories_.stagings[self] = staging.memory;
 
   handles_ = board_.all_gather(Handles{arena.handle, staging.handle}, "allocate its workspace");
@@ -89,7 +114,7 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
     }
     // Even over a direct route, a sender reads there what a dynamic mask needs.
     if (board_.is_near(peer) && handles.staging) {
-      memories_.stagings[peer] = host_->open(handles.staging);
+      memories_.stagings[peer] = kept[peer] ? kept[peer] : host_->open(handles.staging);
     } else {
       handles.staging = {};
     }

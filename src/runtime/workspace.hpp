@@ -21,7 +21,7 @@ class Workspace {
 
   /// Gives the same answer on every rank.
   bool fits(const std::vector<plan::Footprint>& footprints) const;
-  /// Collective.
+  /// Collective. Staging memories that keep their size stay pinned; the arenas are new.
   void grow(const std::vector<plan::Footprint>& footprints);
   /// Collective.
   void release();

@@ -25,7 +25,8 @@ struct GroupOptions {
   std::function<void()> on_wait;
   /// What "auto" times its candidates on, the same on every rank. By default the ranks detect it.
   std::optional<Topology> topology;
-  /// Called on rank 0 after a call that made a plan, if fewer ranks would be faster.
+  /// Called on rank 0 after a call that made a plan, if fewer ranks would be faster. That is said
+  /// once for each size of the tensors.
   std::function<void(const std::string&)> on_warning;
   /// By default a node is a host. With this on every rank, those with equal labels form one.
   std::optional<std::int64_t> node;

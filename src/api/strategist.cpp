@@ -72,11 +72,27 @@ planner::Planned Strategist::plan(const Problem& problem, const std::optional<Bl
   }
   choice::Trial trial = choice::try_strategy(problem, fabric, *topology_, settings);
   if (rank_ == 0 && on_warning_ && settings.overlap) {
-    const std::scoped_lock lock(mutex_);
-    warning_ =
-        choice::advise_fewer_ranks(problem, mask, fabric, *topology_, trial.timeline.seconds);
+    advise(problem, mask, fabric, trial.timeline.seconds);
   }
   return std::move(trial.planned);
+}
+
+void Strategist::advise(const Problem& problem, const std::optional<BlockMask>& mask,
+                        const Fabric& fabric, double seconds) {
+  constexpr std::size_t kMostRememberedSizes = 1024;
+  const Shape& shape = problem.shape();
+  const Size size = {shape.batch, problem.tokens(), shape.text_tokens, shape.heads, shape.head_dim};
+  if (warned_sizes_.contains(size)) {
+    return;
+  }
+  if (auto advice = choice::advise_fewer_ranks(problem, mask, fabric, *topology_, seconds)) {
+    if (warned_sizes_.size() == kMostRememberedSizes) {
+      warned_sizes_.clear();
+    }
+    warned_sizes_.insert(size);
+    const std::scoped_lock lock(mutex_);
+    warning_ = std::move(advice);
+  }
 }
 
 void Strategist::warn() {

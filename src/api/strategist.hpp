@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "planner/planner.hpp"
 #include "seqweave/group.hpp"
@@ -27,10 +29,17 @@ class Strategist {
   Topology topology() const;
 
  private:
+  using Size = std::array<std::int64_t, 5>;
+
+  /// Warns once for each size of the tensors: a model may have hundreds of masks for one.
+  void advise(const Problem& problem, const std::optional<BlockMask>& mask, const Fabric& fabric,
+              double seconds);
+
   int rank_;
   Device device_;
   std::optional<Topology> topology_;  ///< A rank that is alone has no need of one.
   std::function<void(const std::string&)> on_warning_;
+  std::set<Size> warned_sizes_;
   std::mutex mutex_;
   std::optional<std::string> warning_;
 };

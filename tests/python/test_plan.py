@@ -88,7 +88,7 @@ def test_a_group_does_what_the_plan_says(device):
     assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
 
 
-def test_fewer_ranks_is_one_warning_for_each_plan():
+def test_fewer_ranks_is_one_warning_for_each_size():
     slow = edited(Topology.preset("pcie4", gpus=2), up_gb_per_s=0.01, down_gb_per_s=0.01)
     assert (
         "on the first 1" in seqweave.plan(tokens=128, heads=4, head_dim=64, topology=slow).warning
@@ -98,6 +98,11 @@ def test_fewer_ranks_is_one_warning_for_each_plan():
         with pytest.warns(RuntimeWarning, match="fewer ranks would be faster") as caught:
             [sharded(groups, *qkv(tokens)) for tokens in (128, 128, 256, 128)]
         assert [warning.filename.endswith("support.py") for warning in caught] == [True, True]
+
+        masks = [seqweave.masks.sliding_tile((6, 8, 8), (2, 4, 4), [(n, 2, 2)]) for n in (1, 3)]
+        with pytest.warns(RuntimeWarning, match="fewer ranks would be faster") as caught:
+            [sharded(groups, *qkv(384), mask=mask) for mask in masks]
+        assert len(caught) == 1
 
         tensors = qkv(64)
         with warnings.catch_warnings():

@@ -1,7 +1,6 @@
 // Each piece of a copy costs the host and a copy engine time, so there should be few.
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <numeric>
 
@@ -155,7 +154,7 @@ TEST(Pieces, EqualRunsAtEqualDistancesGoUpAsOne) {
                            .fabric = fabric};
 
   const auto context = device::open_context(Device{});
-  runtime::Membership membership = {{make_board_memory(1), 0, {getpid()}, {}}, fabric};
+  runtime::Membership membership = {seat(make_board_memory(1), 0, 1), fabric};
   runtime::Workspace workspace(*context, membership, false);
   workspace.grow(plan.footprints);
   const runtime::Program program = runtime::compile(given.problem(), plan, 0, *context,

@@ -1,7 +1,6 @@
 // Routers of ranks whose queues run late, on routes that the CPU does not have.
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -69,7 +68,7 @@ void run_ahead_of_the_queues(const Case& given, const Fabric& fabric, std::uint6
     const auto context = open_jittery_context({seed * 1000 + rank * 10, 200, seed % 3 == 0});
     const auto queue = context->make_queue();
     runtime::Membership membership = {
-        .board = {board.memory, rank, std::vector(given.ranks(), getpid()), {}},
+        .board = seat(board.memory, rank, given.ranks()),
         .fabric = fabric,
         .board_handle = board.handle,
         .messages = fabric.has(Route::Message) ? network.messages(rank) : nullptr};

@@ -1,7 +1,6 @@
 // The runtime below the public interface, on routes and faults that the CPU does not have.
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <barrier>
 #include <cstring>
@@ -20,10 +19,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using runtime::Board;
-
-Board seat(const device::Memory& memory, int rank, int ranks) {
-  return {memory, rank, std::vector(ranks, getpid()), {}};
-}
 
 /// Every strategy in turn, twice, with other inputs each time and nothing between the calls.
 void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed) {

@@ -1,7 +1,6 @@
 #include "runtime/workspace.hpp"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include "base/threads.hpp"
 #include "engine_support/cases.hpp"
@@ -19,7 +18,7 @@ void on_staged_ranks(const Body& body) {
   const device::Memory board = make_board_memory(kRanks);
   run_on_threads(kRanks, [&](int rank) {
     const auto context = device::open_context(Device{});
-    runtime::Membership membership = {{board, rank, std::vector(kRanks, getpid()), {}},
+    runtime::Membership membership = {seat(board, rank, kRanks),
                                       Fabric::uniform(kRanks, 1, Route::Staged)};
     Workspace workspace(*context, membership, false);
     body(rank, workspace, membership.board);

@@ -1,12 +1,13 @@
 #include "engine_support/cases.hpp"
 
+#include <unistd.h>
+
 #include <map>
 #include <numeric>
 #include <random>
 
 #include "base/arithmetic.hpp"
 #include "problem/placement_data.hpp"
-#include "runtime/board.hpp"
 #include "transport/transport.hpp"
 #include "verify/verify.hpp"
 
@@ -116,6 +117,10 @@ plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::St
 device::Memory make_board_memory(int ranks) {
   const auto host = device::open_context(Device{});
   return transport::make_host_transport(*host)->allocate(runtime::Board::bytes(ranks)).memory;
+}
+
+runtime::Board seat(const device::Memory& memory, int rank, int ranks) {
+  return {memory, rank, std::vector(ranks, getpid()), {}};
 }
 
 Fabric mixed_fabric(int ranks, std::uint64_t seed) {

@@ -6,6 +6,7 @@
 
 #include "device/context.hpp"
 #include "planner/planner.hpp"
+#include "runtime/board.hpp"
 #include "seqweave/error.hpp"
 
 namespace seqweave::testing {
@@ -54,6 +55,9 @@ plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::St
 
 /// For the ranks of one node to share.
 device::Memory make_board_memory(int ranks);
+
+/// A rank's view of that memory, where all ranks are threads of this process.
+runtime::Board seat(const device::Memory& memory, int rank, int ranks);
 
 /// Each pair gets a route of its own.
 Fabric mixed_fabric(int ranks, std::uint64_t seed);

@@ -1,4 +1,4 @@
-"""The host time of a repeated flagship call, on the first 2, 4, ... of torchrun's processes.
+"""The host time of flagship calls, on the first 2, 4, ... of torchrun's processes.
 
 The processes may share a GPU: unlike threads, they enqueue without waiting for each other's locks.
 """
@@ -17,6 +17,7 @@ import torch.distributed as dist
 import seqweave
 
 PASSES = 12
+PLANS_ON_GPU = 128
 
 
 def make_other_work() -> Callable[[], object]:
@@ -27,42 +28,70 @@ def make_other_work() -> Callable[[], object]:
     return lambda: block(tokens)
 
 
-def measure(
-    layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
-) -> None:
-    placement = layers.hunyuan_placement(windows, members.size())
-    own = layer.positions(placement, members.rank())
-    shard = [x[:, own] for x in layer.tensors]
-    text = [x[:, layer.video_tokens :] for x in layer.tensors]
+class Caller:
+    """Makes one rank's flagship calls. Each method returns the ms that the host spent in them."""
 
-    def pause() -> None:
+    def __init__(
+        self, layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
+    ) -> None:
+        self.layer, self.members = layer, members
+        self.placement = layers.hunyuan_placement(windows, members.size())
+        self.own = layer.positions(self.placement, members.rank())
+        self.inputs = [x[:, self.own] for x in layer.tensors]
+        self.inputs += [x[:, layer.video_tokens :] for x in layer.tensors]
+        self.group = seqweave.Group(members, transport=transport)
+
+    def call(self, mask: layers.Mask) -> float:
+        start = time.perf_counter()
+        self.outputs = self.group.joint_attention(*self.inputs, mask=mask, placement=self.placement)
+        return 1e3 * (time.perf_counter() - start)
+
+    def pause(self) -> None:
         torch.cuda.synchronize()
-        dist.barrier(members)
+        dist.barrier(self.members)
 
-    # What precedes each call of a pass. The second call lets the ranks fall into step again.
-    preludes = [pause, lambda: None, lambda: None, make_other_work()]
-    samples = []
-    with seqweave.Group(members, transport=transport) as group:
-        for prelude in preludes * PASSES:
-            prelude()
-            start = time.perf_counter()
-            out, text_out = group.joint_attention(
-                *shard, *text, mask=layer.mask, placement=placement
-            )
-            samples.append(1e3 * (time.perf_counter() - start))
-        strategy = group.stats().strategy
-    whole = torch.zeros_like(layer.tensors[0])
-    whole[0, layer.rows] = layer.exact.to(whole.dtype)
-    whole[:, own], whole[:, layer.video_tokens :] = out, text_out
-    layer.check("seqweave", whole)
+    def repeat(self) -> list[list[float]]:
+        """After a pause, at once, at once again, and after other work; the first pass plans."""
+        preludes = [self.pause, lambda: None, lambda: None, make_other_work()]
+        samples = [[] for _ in preludes]
+        for _ in range(PASSES):
+            for prelude, times in zip(preludes, samples, strict=True):
+                prelude()
+                times.append(self.call(self.layer.mask))
+        whole = torch.zeros_like(self.layer.tensors[0])
+        whole[0, self.layer.rows] = self.layer.exact.to(whole.dtype)
+        whole[:, self.own], whole[:, self.layer.video_tokens :] = self.outputs
+        self.layer.check("seqweave", whole)
+        return samples
+
+    def beside_busy_gpu(self, masks: list[seqweave.BlockMask]) -> list[float]:
+        times = []
+        for mask in masks:
+            self.pause()
+            self.call(self.layer.mask)
+            times.append(self.call(mask))
+        return times
+
+    def crowd_tables_out(self) -> None:
+        """Makes more small plans than the GPU keeps tables for."""
+        for tokens in range(1, PLANS_ON_GPU + 1):
+            self.group.attention(*(x[:, :tokens, :1] for x in self.inputs[:3]), strategy="ulysses")
+
+
+def measure(caller: Caller, masks: list[seqweave.BlockMask]) -> None:
+    # The second call of a pass lets the ranks fall into step again.
+    paused, _, in_a_row, amid_work = caller.repeat()
+    strategy = caller.group.stats().strategy
+    planned = caller.beside_busy_gpu(masks)
+    caller.crowd_tables_out()
+    reloaded = caller.beside_busy_gpu(masks)
 
     # The others' time includes waiting for the rank that arrives last.
-    least = torch.tensor(samples).view(PASSES, -1)
-    dist.all_reduce(least, dist.ReduceOp.MIN, members)
-    if members.rank() == 0:
-        paused, _, in_a_row, amid_work = least[1:].T.tolist()
-        spreads = map(common.spread, (in_a_row, amid_work, paused))
-        common.print_row(members.size(), f"`{strategy}`", f"{least[0, 0]:.0f}", *spreads)
+    least = torch.tensor([in_a_row, amid_work, paused, reloaded, planned])
+    dist.all_reduce(least, dist.ReduceOp.MIN, caller.members)
+    if caller.group.rank == 0:
+        spreads = map(common.spread, least[:, 1:].tolist())
+        common.print_row(caller.group.size, f"`{strategy}`", f"{least[2, 0]:.0f}", *spreads)
 
 
 def main() -> None:
@@ -77,16 +106,21 @@ def main() -> None:
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("gloo")
     layer = layers.hunyuan(windows)
+    listed = common.flagship_windows(windows)
+    rotations = (listed[heads:] + listed[:heads] for heads in range(1, PASSES + 1))
+    masks = [seqweave.masks.sliding_tile(common.GRID, common.TILE, one) for one in rotations]
     if dist.get_rank() == 0:
         print(common.describe_machine())
         common.print_head(
             "Ranks", "Chosen", "First call, ms", "In a row, ms", "After other PyTorch calls, ms",
-            "After a pause, ms",
+            "After a pause, ms", "Tables not on the GPU, ms", "A new mask, ms",
         )  # fmt: skip
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))
         if dist.get_rank() < 2**power:
-            measure(layer, windows, members, arguments.transport)
+            caller = Caller(layer, windows, members, arguments.transport)
+            with caller.group:
+                measure(caller, masks)
     dist.destroy_process_group()
 
 

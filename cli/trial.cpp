@@ -108,8 +108,9 @@ Outcome run_half(Group& group, const Bootstrap& bootstrap, const Workload& workl
   };
   std::vector<device::Memory> memories;
   const auto upload = [&](const HostTensor& tensor) {
-    return Tensor::packed(memories.emplace_back(context->upload(half(tensor))).get(), whole.type,
-                          group.device(), {1, whole.tokens() / 2, whole.heads(), whole.channels()});
+    return Tensor::packed(memories.emplace_back(context->upload(half(tensor), *queue)).get(),
+                          whole.type, group.device(),
+                          {1, whole.tokens() / 2, whole.heads(), whole.channels()});
   };
   // Rows that no call writes are then NaN.
   std::ranges::fill(outcome.output.bytes(), std::byte{0xFF});

@@ -83,7 +83,7 @@ class Bench {
     for (std::size_t index = 0; index < tensors.size(); ++index) {
       // Queries that equalled their keys would attend to themselves alone.
       const auto values = std::span(numbers).subspan(index % 3 * shape[3], count);
-      memories[index] = context_->upload(std::as_bytes(values));
+      memories[index] = context_->upload(std::as_bytes(values), *first_);
       tensors[index] = Tensor::packed(memories[index].get(), ElementType::BFloat16, device_, shape);
     }
     const auto attend = [&] {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <vector>
 
 #include "planner/planner.hpp"
@@ -9,26 +10,62 @@
 
 namespace seqweave {
 
-/// The programs of recent calls, bounded in number and in bytes. What it holds may differ between
-/// ranks, since planning involves no other rank.
+/// The programs of recent calls. The host keeps many, so that a model with hundreds of masks plans
+/// each once, and the device has the tables of the latest. What it holds may differ between ranks,
+/// since planning involves no other rank.
 class PlanCache {
  public:
+  using Key = std::vector<std::uint64_t>;
+
   struct Entry {
-    std::vector<std::uint64_t> key;
+    Key key;
     planner::Strategy strategy;
     runtime::Program program;
   };
 
-  /// Null if there is none.
-  Entry* find(const std::vector<std::uint64_t>& key);
+  struct Amount {
+    std::int64_t programs = 0;
+    std::int64_t bytes = 0;
+  };
+
+  /// The latest program stays whatever its size.
+  struct Limits {
+    Amount device;
+    Amount host;
+  };
+
+  /// For a rank of a group of that size.
+  static Limits limits_for(int ranks);
+
+  explicit PlanCache(Limits limits) : limits_(limits) {}
+
+  /// Null if there is none. Like `insert`, it makes room for the program's tables on the device,
+  /// and for that waits until the programs that it unloads have run.
+  Entry* find(const Key& key);
+  /// The key must be new.
   Entry& insert(Entry entry);
 
   /// The device must have finished with every program.
   void clear();
 
  private:
-  std::list<Entry> entries_;  ///< The most recently used first.
-  std::int64_t table_bytes_ = 0;
+  struct Place {
+    std::list<Entry>::iterator entry;
+    std::int64_t host_bytes = 0;
+    bool is_recent = false;
+  };
+
+  Entry& make_latest(Place& place);
+  void unload_oldest();
+  void forget_oldest();
+
+  Limits limits_;
+  // Both have the most recently used first. Only programs of the first may be loaded.
+  std::list<Entry> recent_;
+  std::list<Entry> older_;
+  std::map<Key, Place> places_;
+  std::int64_t device_bytes_ = 0;
+  std::int64_t host_bytes_ = 0;
 };
 
 }  // namespace seqweave

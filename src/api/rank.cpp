@@ -29,7 +29,10 @@ void check_bootstrap(const Bootstrap& bootstrap) {
 
 Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Share> share,
            const GroupOptions& options, std::shared_ptr<runtime::TransferEvents> events)
-    : rank_(bootstrap.rank), size_(bootstrap.size), device_(device) {
+    : rank_(bootstrap.rank),
+      size_(bootstrap.size),
+      device_(device),
+      cache_(PlanCache::limits_for(bootstrap.size)) {
   check_bootstrap(bootstrap);
   if (!share) {
     const device::Share cores = runtime::share_of_cores(bootstrap);

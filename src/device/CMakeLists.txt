@@ -1,4 +1,4 @@
-seqweave_layer(device SOURCES context.cpp cpu/context.cpp USES seqweave_base)
+seqweave_layer(device SOURCES context.cpp tables.cpp cpu/context.cpp USES seqweave_base)
 if(SEQWEAVE_CUDA)
   target_sources(seqweave_device
     PRIVATE cuda/context.cpp cuda/driver.cpp cuda/green_context.cpp cuda/queue.cpp cuda/trace.cpp)

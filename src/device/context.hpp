@@ -101,8 +101,9 @@ class Context {
 
   /// Aligned to 256 bytes. Allocating and freeing may wait for the whole device.
   virtual Memory allocate(std::size_t bytes) = 0;
-  /// A copy of a table on the device, ready on return. Waits for no other work.
-  virtual Memory upload(std::span<const std::byte> table) = 0;
+  /// A copy on the device, ready for the later work of `reader`. It does not queue behind that
+  /// queue's earlier work, and `bytes` may change on return. Freeing it waits for nothing.
+  virtual Memory upload(std::span<const std::byte> bytes, Queue& reader) = 0;
   /// Lets every device's queues use page-aligned host memory while the guard lives.
   [[nodiscard]] virtual Guard pin(std::span<std::byte> host) = 0;
 
@@ -115,11 +116,6 @@ class Context {
   virtual bool has_finished(Queue& queue) {
     queue.synchronize();
     return true;
-  }
-
-  template <class Entry>
-  Memory upload(const std::vector<Entry>& table) {
-    return upload(std::as_bytes(std::span(table)));
   }
 };
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/state_row.hpp"
-#include "device/context.hpp"
+#include "device/tables.hpp"
 
 // The one interface of the attention kernels. Work is described by runs of rows, of any length
 // and alignment; each kernel cuts them into its own tiles once, in `prepare`.
@@ -81,7 +81,7 @@ struct AttentionTensors {
   float scale = 1.0F;                   ///< Positive and finite.
 };
 
-/// Work in a kernel's own form, with its tables on the device.
+/// Work in a kernel's own form. It can run while its tables are loaded.
 ///
 /// Invalid keys, and rows that no run names, have no effect whatever they hold, NaN included. A
 /// query with no valid key gets output 0 and LSE -inf. Equal inputs give equal bits.
@@ -98,8 +98,8 @@ class AttentionKernel {
   virtual ~AttentionKernel() = default;
   virtual std::string name() const = 0;
   /// On a GPU, the launch occupies at most `processors` of its queue's.
-  virtual std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work,
-                                                   int processors) const = 0;
+  virtual std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int processors,
+                                                   device::Tables& tables) const = 0;
 };
 
 /// Whether channels are adjacent, and the address and the other strides (of extents above 1) are

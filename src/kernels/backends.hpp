@@ -11,12 +11,12 @@ std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& context);
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& context);
 
 std::unique_ptr<RowKernels> make_cpu_row_kernels();
-std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& context);
+std::unique_ptr<RowKernels> make_cuda_row_kernels();
 
 std::unique_ptr<PredictionKernels> make_cpu_prediction_kernels();
-std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels(device::Context& context);
+std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels();
 
 std::unique_ptr<WireKernels> make_cpu_wire_kernels();
-std::unique_ptr<WireKernels> make_cuda_wire_kernels(device::Context& context);
+std::unique_ptr<WireKernels> make_cuda_wire_kernels();
 
 }  // namespace seqweave::kernels

@@ -63,15 +63,17 @@ class PredictionKernels {
   virtual ~PredictionKernels() = default;
 
   /// Leaves out the tokens that `valid_tensor` marks invalid, if that tensor has data.
-  virtual std::unique_ptr<RowLaunch> prepare_pool(std::vector<PoolRun> runs,
-                                                  int valid_tensor) const = 0;
-  virtual std::unique_ptr<RowLaunch> prepare_choice(ChoiceWork work) const = 0;
+  virtual std::unique_ptr<RowLaunch> prepare_pool(const std::vector<PoolRun>& runs,
+                                                  int valid_tensor,
+                                                  device::Tables& tables) const = 0;
+  virtual std::unique_ptr<RowLaunch> prepare_choice(const ChoiceWork& work,
+                                                    device::Tables& tables) const = 0;
 
   /// Sets `needs[plane][key block]`, in pinned memory, to whether any row of `keep` has the block.
   virtual void find_needs(const Tensor& keep, std::uint8_t* needs, device::Queue& queue) const = 0;
 };
 
-/// The kernels' code is loaded on return. The context must outlive them and their launches.
+/// The kernels' code is loaded on return.
 std::unique_ptr<PredictionKernels> make_prediction_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

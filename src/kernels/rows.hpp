@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "device/context.hpp"
+#include "device/tables.hpp"
 
 // The kernels around attention that treat rows one at a time: packing, merging and spoiling.
 
@@ -51,7 +51,7 @@ struct RowMemory {
 class RowLaunch {
  public:
   virtual ~RowLaunch() = default;
-  /// Only enqueues.
+  /// Only enqueues. The tables that it was prepared with must be loaded.
   virtual void run(const RowMemory& memory, device::Queue& queue) = 0;
 };
 
@@ -59,10 +59,12 @@ class RowKernels {
  public:
   virtual ~RowKernels() = default;
 
-  virtual std::unique_ptr<RowLaunch> prepare_pack(std::vector<PackRun> runs,
-                                                  PackDirection direction) const = 0;
-  virtual std::unique_ptr<RowLaunch> prepare_merge(std::vector<MergeRun> runs, ElementType type,
-                                                   int head_dim) const = 0;
+  virtual std::unique_ptr<RowLaunch> prepare_pack(const std::vector<PackRun>& runs,
+                                                  PackDirection direction,
+                                                  device::Tables& tables) const = 0;
+  virtual std::unique_ptr<RowLaunch> prepare_merge(const std::vector<MergeRun>& runs,
+                                                   ElementType type, int head_dim,
+                                                   device::Tables& tables) const = 0;
 
   /// Fills the floating-point tensors with NaN if the pinned word `*condition` is not zero when
   /// the queue gets there.
@@ -70,7 +72,7 @@ class RowKernels {
                         device::Queue& queue) const = 0;
 };
 
-/// The kernels' code is loaded on return. The context must outlive them and their launches.
+/// The kernels' code is loaded on return.
 std::unique_ptr<RowKernels> make_row_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

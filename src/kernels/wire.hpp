@@ -28,12 +28,12 @@ class WireKernels {
 
   /// Writes a row of elements for each coded tensor, batch and head, in that order.
   virtual std::unique_ptr<RowLaunch> prepare_centres(std::int64_t offset_bytes) const = 0;
-  virtual std::unique_ptr<RowLaunch> prepare_code(std::vector<CodeRun> runs,
+  virtual std::unique_ptr<RowLaunch> prepare_code(const std::vector<CodeRun>& runs,
                                                   CodeDirection direction, ElementType type,
-                                                  int head_dim) const = 0;
+                                                  int head_dim, device::Tables& tables) const = 0;
 };
 
-/// The kernels' code is loaded on return. The context must outlive them and their launches.
+/// The kernels' code is loaded on return.
 std::unique_ptr<WireKernels> make_wire_kernels(device::Context& context);
 
 }  // namespace seqweave::kernels

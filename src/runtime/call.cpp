@@ -32,9 +32,7 @@ kernels::RowMemory bind_rows(const Program& program, const Call& call, const Wor
   kernels::RowMemory bound{.tensors = {}, .arena = workspace.arena(), .scale = call.scale};
   for (int index = 0; index < kernels::kRowTensors; ++index) {
     const bool unordered = index >= tensor_index(Space::TextQuery);
-    bound.tensors[index] = {
-        call.tensors[index],
-        unordered ? nullptr : reinterpret_cast<const std::int32_t*>(program.row_order.get())};
+    bound.tensors[index] = {call.tensors[index], unordered ? nullptr : program.row_order.data()};
   }
   return bound;
 }

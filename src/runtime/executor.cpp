@@ -113,6 +113,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
         workspace_.own().arena_bytes, workspace_.own().staging_bytes);
   }
   device::Queue& compute = queues_[kCompute] ? *queues_[kCompute] : caller;
+  program.tables.load(context_, compute);
   if (&compute != &caller) {
     compute.wait(*inputs_ready_);
   }

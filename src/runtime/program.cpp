@@ -15,6 +15,11 @@ using plan::RowKind;
 using plan::Space;
 using Work = decltype(Instruction::work);
 
+template <class Entry>
+std::size_t bytes_of(const std::vector<Entry>& entries) {
+  return entries.capacity() * sizeof(Entry);
+}
+
 /// Windows ask for equal runs at equal distances, and one copy of many costs what that of one does.
 void append_upload(std::vector<Upload>& uploads, const Upload& next) {
   if (!uploads.empty()) {
@@ -35,15 +40,16 @@ void append_upload(std::vector<Upload>& uploads, const Upload& next) {
 /// Translates a plan's addresses into the tensors and rows that kernels speak of.
 class Translator {
  public:
-  Translator(const Problem& problem, int rank, const Kernels& kernels, int processors)
+  Translator(const Problem& problem, int rank, const Kernels& kernels, int processors,
+             device::Tables& tables)
       : problem_(problem),
         shape_(problem.shape()),
         rank_(rank),
         kernels_(kernels),
-        processors_(processors) {}
+        processors_(processors),
+        tables_(tables) {}
 
-  Work operator()(const plan::Copy& copy) {
-    table_bytes_ += std::ssize(copy.runs) * std::int64_t{sizeof(kernels::PackRun)};
+  Work operator()(const plan::Copy& copy) const {
     if (copy.runs.front().to.space() == Space::Staging && reads_tensors(copy)) {
       return uploads(copy);
     }
@@ -64,7 +70,7 @@ class Translator {
     return transfers;
   }
 
-  Work operator()(const plan::Attend& attend) {
+  Work operator()(const plan::Attend& attend) const {
     kernels::AttentionWork work{.type = shape_.type, .head_dim = static_cast<int>(shape_.head_dim)};
     work.keys.reserve(attend.keys.size());
     for (const plan::KeyRun& run : attend.keys) {
@@ -90,9 +96,7 @@ class Translator {
                               .state_out = arena_index(run.state_out, sizeof(float)),
                               .mask_row = arena_index(run.mask_row, 1)});
     }
-    table_bytes_ += std::ssize(work.keys) * std::int64_t{sizeof(kernels::KeyRun)} +
-                    std::ssize(work.queries) * std::int64_t{sizeof(kernels::QueryRun)};
-    return kernels_.attention->prepare(work, processors_);
+    return kernels_.attention->prepare(work, processors_, tables_);
   }
 
   Work operator()(const plan::Merge& merge) const {
@@ -102,16 +106,16 @@ class Translator {
       runs.push_back({run.states.offset_bytes(), run.output.offset_bytes(), arena_index(run.lse, 1),
                       narrow(run.parts), narrow(run.rows)});
     }
-    return kernels_.rows->prepare_merge(std::move(runs), shape_.type, narrow(shape_.head_dim));
+    return kernels_.rows->prepare_merge(runs, shape_.type, narrow(shape_.head_dim), tables_);
   }
 
   Work operator()(const plan::Summarise& summarise) const {
     return kernels_.prediction->prepare_pool(pool_runs(problem_, rank_, summarise),
-                                             tensor_index(Space::Valid));
+                                             tensor_index(Space::Valid), tables_);
   }
 
   Work operator()(const plan::Choose& choose) const {
-    return kernels_.prediction->prepare_choice(choice_work(problem_, rank_, choose));
+    return kernels_.prediction->prepare_choice(choice_work(problem_, rank_, choose), tables_);
   }
 
   Work operator()(const plan::FindCentres& find) const {
@@ -133,11 +137,9 @@ class Translator {
     }
     using kernels::CodeDirection;
     return kernels_.wire->prepare_code(
-        std::move(runs), code.encodes() ? CodeDirection::Encode : CodeDirection::Decode,
-        shape_.type, narrow(shape_.head_dim));
+        runs, code.encodes() ? CodeDirection::Encode : CodeDirection::Decode, shape_.type,
+        narrow(shape_.head_dim), tables_);
   }
-
-  std::int64_t table_bytes() const { return table_bytes_; }
 
  private:
   static std::int32_t narrow(std::int64_t index) {
@@ -196,7 +198,7 @@ class Translator {
     for (const plan::CopyRun& run : copy.runs) {
       cut_at_planes(to_arena ? run.from : run.to, to_arena ? run.to : run.from, run, runs);
     }
-    return kernels_.rows->prepare_pack(std::move(runs), direction);
+    return kernels_.rows->prepare_pack(runs, direction, tables_);
   }
 
   std::vector<Upload> uploads(const plan::Copy& copy) const {
@@ -226,10 +228,25 @@ class Translator {
   int rank_;
   const Kernels& kernels_;
   int processors_;
-  std::int64_t table_bytes_ = 0;
+  device::Tables& tables_;
 };
 
 }  // namespace
+
+std::int64_t Program::host_bytes() const {
+  std::size_t bytes = sizeof(Program) + bytes_of(footprints) + bytes_of(instructions);
+  for (const Instruction& instruction : instructions) {
+    bytes += bytes_of(instruction.waits.near) + bytes_of(instruction.waits.far);
+    if (const auto* const transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
+      bytes += bytes_of(*transfers);
+    } else if (const auto* const uploads = std::get_if<std::vector<Upload>>(&instruction.work)) {
+      bytes += bytes_of(*uploads);
+    } else if (const auto* const exchange = std::get_if<Exchange>(&instruction.work)) {
+      bytes += bytes_of(exchange->transfers);
+    }
+  }
+  return tables.bytes() + static_cast<std::int64_t>(bytes);
+}
 
 Kernels Kernels::load(std::string_view attention_kernel, device::Context& context) {
   return {kernels::make_attention_kernel(attention_kernel, context),
@@ -251,11 +268,9 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
                   .query_blocks = problem.shard(rank).query_blocks.size(),
                   .pairs = problem.is_dynamic() ? 0 : loads(plan)[rank].pairs};
   program.last_run = context.make_event();
-  if (const auto& rows = problem.shard(rank).caller_rows; !rows.empty()) {
-    program.row_order = context.upload(rows);
-  }
+  program.row_order = program.tables.add(problem.shard(rank).caller_rows);
 
-  Translator translator(problem, rank, kernels, processors);
+  const Translator translator(problem, rank, kernels, processors, program.tables);
   for (const plan::Operation& operation : plan.operations) {
     if (operation.rank == rank) {
       program.instructions.push_back(
@@ -263,7 +278,6 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
     }
   }
   add_ordering(program, plan, rank, context.is_synchronous());
-  program.table_bytes = translator.table_bytes();
   return program;
 }
 

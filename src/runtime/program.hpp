@@ -71,7 +71,7 @@ struct Instruction {
   std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.
 };
 
-/// One rank's part of a plan, with its tables on the device. It holds no address of the workspace
+/// One rank's part of a plan. It holds no address of the workspace
 /// or of a tensor, so it serves any call with the same problem.
 struct Program {
   Shape shape;
@@ -85,10 +85,13 @@ struct Program {
   Waits ends;                ///< What the compute lane waits for last.
   std::vector<int> putters;  ///< The ranks that put rows into this one's arena.
   std::int64_t bytes_put_here = 0;
-  device::Memory row_order;      ///< `Shard::caller_rows`; null if that is empty.
-  std::int64_t table_bytes = 0;  ///< An estimate.
-  /// Reached when the latest run has ended. The program must live until then.
+  device::Table<std::int32_t> row_order;  ///< `Shard::caller_rows`.
+  device::Tables tables;                  ///< A run loads them if need be.
+  /// Reached when the latest run has ended. The program must live, and stay loaded, until then.
   std::shared_ptr<device::Event> last_run;
+
+  /// Its tables and its lists, which is nearly all that it takes.
+  std::int64_t host_bytes() const;
 };
 
 struct Kernels {

@@ -35,7 +35,10 @@ Image run_with_threads(const AttentionKernel& kernel, const Scenario& scenario, 
     buffers.emplace_back(buffer.bytes.data(), [](std::byte* /*unowned*/) {});
   }
   QueueWithThreads queue(threads);
-  kernel.prepare(scenario.launches().front(), threads)->run(image.tensors(buffers, {}), queue);
+  device::Tables tables;
+  const auto launch = kernel.prepare(scenario.launches().front(), threads, tables);
+  tables.load(*device::open_context(Device{}), queue);
+  launch->run(image.tensors(buffers, {}), queue);
   return image;
 }
 
@@ -61,10 +64,12 @@ TEST(CpuAttention, ConcurrentRanksGetTheSameBitsFromAnyNumberOfThreads) {
 
 TEST(CpuAttention, RefusesWorkThatItCannotCompute) {
   const auto kernel = make_cpu_attention();
+  device::Tables tables;
   for (const int head_dim : {0, 12, 136}) {
-    EXPECT_THROW(kernel->prepare({.head_dim = head_dim}, 1), ArgumentError) << head_dim;
+    EXPECT_THROW(kernel->prepare({.head_dim = head_dim}, 1, tables), ArgumentError) << head_dim;
   }
-  EXPECT_THROW(kernel->prepare({.type = ElementType::Bool, .head_dim = 64}, 1), ArgumentError);
+  EXPECT_THROW(kernel->prepare({.type = ElementType::Bool, .head_dim = 64}, 1, tables),
+               ArgumentError);
 }
 
 }  // namespace

@@ -19,13 +19,15 @@ struct PostedNeeds final : kernels::PredictionKernels {
   explicit PostedNeeds(device::Context& context)
       : inner(kernels::make_prediction_kernels(context)) {}
 
-  std::unique_ptr<kernels::RowLaunch> prepare_pool(std::vector<kernels::PoolRun> runs,
-                                                   int valid_tensor) const override {
-    return inner->prepare_pool(std::move(runs), valid_tensor);
+  std::unique_ptr<kernels::RowLaunch> prepare_pool(const std::vector<kernels::PoolRun>& runs,
+                                                   int valid_tensor,
+                                                   device::Tables& tables) const override {
+    return inner->prepare_pool(runs, valid_tensor, tables);
   }
 
-  std::unique_ptr<kernels::RowLaunch> prepare_choice(kernels::ChoiceWork work) const override {
-    return inner->prepare_choice(std::move(work));
+  std::unique_ptr<kernels::RowLaunch> prepare_choice(const kernels::ChoiceWork& work,
+                                                     device::Tables& tables) const override {
+    return inner->prepare_choice(work, tables);
   }
 
   void find_needs(const Tensor& keep, std::uint8_t* needs, device::Queue& queue) const override {

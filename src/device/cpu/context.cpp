@@ -76,9 +76,9 @@ class CpuContext final : public Context {
     return {data, [](std::byte* block) { std::free(block); }};
   }
 
-  Memory upload(std::span<const std::byte> table) override {
-    Memory copy = allocate(table.size());
-    std::ranges::copy(table, copy.get());
+  Memory upload(std::span<const std::byte> bytes, Queue& /*reader*/) override {
+    Memory copy = allocate(bytes.size());
+    std::ranges::copy(bytes, copy.get());
     return copy;
   }
 

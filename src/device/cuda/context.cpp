@@ -63,18 +63,21 @@ class CudaContext final : public Context {
     return {static_cast<std::byte*>(data), cudaFree};
   }
 
-  Memory upload(std::span<const std::byte> table) override {
-    const char* const action = "copying a table to the GPU";
+  Memory upload(std::span<const std::byte> bytes, Queue& reader) override {
+    const char* const action = "copying tables to the GPU";
     void* data = nullptr;
-    check(cudaMallocAsync(&data, std::max<std::size_t>(table.size(), 1), table_stream_.get()),
+    check(cudaMallocAsync(&data, std::max<std::size_t>(bytes.size(), 1), table_stream_.get()),
           action);
     Memory memory(static_cast<std::byte*>(data), [stream = table_stream_](std::byte* block) {
       cudaFreeAsync(block, stream.get());
     });
-    check(cudaMemcpyAsync(data, table.data(), table.size(), cudaMemcpyHostToDevice,
+    // The driver takes its own copy of pageable memory before this returns.
+    check(cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice,
                           table_stream_.get()),
           action);
-    check(cudaStreamSynchronize(table_stream_.get()), action);
+    const std::unique_ptr<Event> uploaded = make_event();
+    cuda::make_queue(table_stream_, multiprocessors_)->record(*uploaded);
+    reader.wait(*uploaded);
     return memory;
   }
 

@@ -38,7 +38,7 @@ std::vector<Tile> cut_into_tiles(const AttentionWork& work) {
     for (int first = 0; first < run.rows; first += kTileRows) {
       const int rows = std::min(kTileRows, run.rows - first);
       // Reading and writing a query costs about as much as attending to a block of keys.
-      tiles.push_back({&run, first, rows, rows * (keys + kBlockKeys)});
+      tiles.push_back({run, first, rows, rows * (keys + kBlockKeys)});
     }
   }
   std::ranges::sort(tiles, std::greater{}, &Tile::cost_pairs);
@@ -46,7 +46,7 @@ std::vector<Tile> cut_into_tiles(const AttentionWork& work) {
 }
 
 /// How many threads would each get enough work to pay for being started.
-std::int64_t useful_threads(const std::vector<Tile>& tiles) {
+std::int64_t useful_threads(std::span<const Tile> tiles) {
   constexpr std::int64_t kPairsPerThread = 1 << 15;
   std::int64_t pairs = 0;
   for (const Tile& tile : tiles) {
@@ -57,22 +57,28 @@ std::int64_t useful_threads(const std::vector<Tile>& tiles) {
 
 class CpuLaunch final : public AttentionLaunch {
  public:
-  CpuLaunch(AttentionWork work, const Variant& variant)
-      : work_(std::move(work)), variant_(variant), tiles_(cut_into_tiles(work_)) {}
+  CpuLaunch(const AttentionWork& work, const Variant& variant, device::Tables& tables)
+      : type_(work.type),
+        head_dim_(work.head_dim),
+        variant_(variant),
+        keys_(tables.add(work.keys)),
+        tiles_(tables.add(cut_into_tiles(work))) {}
 
   void run(const AttentionTensors& tensors, device::Queue& queue) override {
+    const std::span<const Tile> tiles = tiles_.entries();
+    const Work work = {type_, head_dim_, keys_.entries()};
     // Workers allocate here and not on their threads, where an exception would end the process.
-    const auto threads = std::min<std::int64_t>(queue.processors(), useful_threads(tiles_));
+    const auto threads = std::min<std::int64_t>(queue.processors(), useful_threads(tiles));
     std::vector<TileWorker> workers;
     workers.reserve(threads);
     while (std::ssize(workers) < threads) {
-      workers.emplace_back(work_, tensors, variant_);
+      workers.emplace_back(work, tensors, variant_);
     }
 
     std::atomic<std::size_t> next_tile = 0;
     const auto take_tiles = [&](TileWorker& worker) {
-      for (std::size_t tile = next_tile++; tile < tiles_.size(); tile = next_tile++) {
-        worker.compute(tiles_[tile]);
+      for (std::size_t tile = next_tile++; tile < tiles.size(); tile = next_tile++) {
+        worker.compute(tiles[tile]);
       }
     };
     std::vector<std::jthread> helpers;
@@ -85,9 +91,11 @@ class CpuLaunch final : public AttentionLaunch {
   }
 
  private:
-  AttentionWork work_;
+  ElementType type_;
+  int head_dim_;
   const Variant& variant_;
-  std::vector<Tile> tiles_;
+  device::Table<KeyRun> keys_;
+  device::Table<Tile> tiles_;
 };
 
 class CpuKernel final : public AttentionKernel {
@@ -96,8 +104,8 @@ class CpuKernel final : public AttentionKernel {
 
   std::string name() const override { return "cpu"; }
 
-  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work,
-                                           int /*processors*/) const override {
+  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int /*processors*/,
+                                           device::Tables& tables) const override {
     if (work.head_dim <= 0 || work.head_dim > kMaxHeadDim || work.head_dim % kChannelStep != 0) {
       fail("head_dim is {}; expected a multiple of {} up to {}", work.head_dim, kChannelStep,
            kMaxHeadDim);
@@ -105,7 +113,7 @@ class CpuKernel final : public AttentionKernel {
     if (work.type == ElementType::Bool) {
       fail("the element type is bool; expected bfloat16, float16 or float32");
     }
-    return std::make_unique<CpuLaunch>(work, variant_);
+    return std::make_unique<CpuLaunch>(work, variant_, tables);
   }
 
  private:

@@ -43,8 +43,7 @@ Blend blend(double earlier_lse, double new_maximum, double new_sum) {
 
 }  // namespace
 
-TileWorker::TileWorker(const AttentionWork& work, const AttentionTensors& tensors,
-                       const Variant& variant)
+TileWorker::TileWorker(const Work& work, const AttentionTensors& tensors, const Variant& variant)
     : work_(work),
       tensors_(tensors),
       variant_(variant),
@@ -52,7 +51,7 @@ TileWorker::TileWorker(const AttentionWork& work, const AttentionTensors& tensor
 
 void TileWorker::compute(const Tile& tile) {
   start(tile);
-  attend(*tile.run, static_cast<int>(ceil_div(tile.rows, variant_.lanes)));
+  attend(tile.run, static_cast<int>(ceil_div(tile.rows, variant_.lanes)));
   for (int row = 0; row < tile.rows; ++row) {
     finish(tile, row);
   }
@@ -64,7 +63,7 @@ int TileWorker::lane_offset(int row) const {
 }
 
 void TileWorker::start(const Tile& tile) {
-  const QueryRun& run = *tile.run;
+  const QueryRun& run = tile.run;
   const std::int64_t padded_rows = round_up(tile.rows, variant_.lanes);
   std::fill_n(scratch_->queries.begin(), padded_rows * work_.head_dim, 0.0F);
   std::fill_n(scratch_->outputs.begin(), padded_rows * work_.head_dim, 0.0F);
@@ -124,7 +123,7 @@ void TileWorker::attend(const QueryRun& run, int groups) {
 }
 
 void TileWorker::finish(const Tile& tile, int row) const {
-  const QueryRun& run = *tile.run;
+  const QueryRun& run = tile.run;
   const int head_dim = work_.head_dim;
   const std::int64_t run_row = tile.first_row + row;
   const auto state_at = [&](std::int64_t first) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "kernels/attention.hpp"
 #include "kernels/cpu/attention_block.hpp"
@@ -14,17 +15,24 @@ constexpr int kTileRows = 384;
 
 /// Up to kTileRows rows of a run: the work that one thread takes at a time.
 struct Tile {
-  const QueryRun* run;
+  QueryRun run;
   int first_row;
   int rows;
   std::int64_t cost_pairs;  ///< An estimate, in pairs of a query and a key.
+};
+
+/// What all tiles of a launch share.
+struct Work {
+  ElementType type;
+  int head_dim;
+  std::span<const KeyRun> keys;
 };
 
 /// One thread's means to compute tiles. A row's result does not depend on the tile that holds it
 /// or on the tiles before. The arguments must outlive the worker.
 class TileWorker {
  public:
-  TileWorker(const AttentionWork& work, const AttentionTensors& tensors, const Variant& variant);
+  TileWorker(const Work& work, const AttentionTensors& tensors, const Variant& variant);
 
   /// Neither allocates nor throws.
   void compute(const Tile& tile);
@@ -49,7 +57,7 @@ class TileWorker {
   void attend(const QueryRun& run, int groups);
   void finish(const Tile& tile, int row) const;
 
-  const AttentionWork& work_;
+  const Work& work_;
   const AttentionTensors& tensors_;
   const Variant& variant_;
   std::unique_ptr<Scratch> scratch_;

@@ -20,11 +20,11 @@ std::uint8_t& flag_at(const Tensor& flags, int plane, std::int64_t row, std::int
 
 class Pool final : public RowLaunch {
  public:
-  Pool(std::vector<PoolRun> runs, int valid_tensor)
+  Pool(device::Table<PoolRun> runs, int valid_tensor)
       : runs_(std::move(runs)), valid_tensor_(valid_tensor) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
-    for (const PoolRun& run : runs_) {
+    for (const PoolRun& run : runs_.entries()) {
       const Tensor& tensor = memory.tensors.at(run.tensor).tensor;
       const std::int64_t channels = tensor.channels();
       for (int plane = 0; plane < tensor.batch() * tensor.heads(); ++plane) {
@@ -67,22 +67,23 @@ class Pool final : public RowLaunch {
     return sums;
   }
 
-  std::vector<PoolRun> runs_;
+  device::Table<PoolRun> runs_;
   int valid_tensor_;
 };
 
 class Choice final : public RowLaunch {
  public:
-  explicit Choice(ChoiceWork work) : work_(std::move(work)) {}
+  Choice(const ChoiceWork& work, device::Tables& tables)
+      : shape_(work.shape), blocks_(tables.add(work.blocks)), sums_(tables.add(work.sums)) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
-    const ChoiceShape& shape = work_.shape;
+    const ChoiceShape& shape = shape_;
     const Tensor& keep = memory.tensors.at(shape.keep_tensor).tensor;
     auto* const means = reinterpret_cast<float*>(memory.arena + shape.means);
     std::vector<float> scores(shape.key_blocks);
     for (int plane = 0; plane < shape.planes; ++plane) {
-      for (std::size_t block = 0; block < work_.blocks.size(); ++block) {
-        find_mean(memory.arena, work_.blocks[block], plane, means + block * shape.head_dim);
+      for (std::int64_t block = 0; block < blocks_.size(); ++block) {
+        find_mean(memory.arena, blocks_.data()[block], plane, means + block * shape.head_dim);
       }
       for (int row = 0; row < shape.query_blocks; ++row) {
         const float* const query = means + (shape.key_blocks + row) * shape.head_dim;
@@ -101,7 +102,7 @@ class Choice final : public RowLaunch {
  private:
   void find_mean(const std::byte* arena, const BlockSummary& summary, int plane,
                  float* mean) const {
-    const int channels = work_.shape.head_dim;
+    const int channels = shape_.head_dim;
     if (summary.mean >= 0) {
       std::copy_n(reinterpret_cast<const float*>(arena + summary.mean) + plane * channels, channels,
                   mean);
@@ -109,7 +110,7 @@ class Choice final : public RowLaunch {
     }
     std::vector<std::int64_t> sums(channels + 1);
     for (int part = summary.sums_begin; part < summary.sums_end; ++part) {
-      const auto* entry = reinterpret_cast<const std::int64_t*>(arena + work_.sums[part] +
+      const auto* entry = reinterpret_cast<const std::int64_t*>(arena + sums_.data()[part] +
                                                                 plane * sum_entry_bytes(channels));
       std::transform(sums.begin(), sums.end(), entry, sums.begin(), std::plus());
     }
@@ -124,28 +125,31 @@ class Choice final : public RowLaunch {
     std::ranges::stable_sort(blocks, std::greater{}, [&](int block) { return scores[block]; });
     std::vector<std::uint64_t> weight_before = {0};
     for (const int block : blocks) {
-      const bool by_mass = work_.shape.rule == Predictor::Rule::TopP;
+      const bool by_mass = shape_.rule == Predictor::Rule::TopP;
       const float weight = by_mass ? kFullWeight * std::exp(scores[block] - scores[blocks[0]]) : 1;
       weight_before.push_back(weight_before.back() +
                               static_cast<std::uint64_t>(std::fmax(weight, 1.0F)));
     }
-    const std::uint64_t target = target_weight(work_.shape, weight_before.back());
+    const std::uint64_t target = target_weight(shape_, weight_before.back());
     blocks.resize(std::ranges::lower_bound(weight_before, target) - weight_before.begin());
     return blocks;
   }
 
-  ChoiceWork work_;
+  ChoiceShape shape_;
+  device::Table<BlockSummary> blocks_;
+  device::Table<std::int64_t> sums_;
 };
 
 class CpuPredictionKernels final : public PredictionKernels {
  public:
-  std::unique_ptr<RowLaunch> prepare_pool(std::vector<PoolRun> runs,
-                                          int valid_tensor) const override {
-    return std::make_unique<Pool>(std::move(runs), valid_tensor);
+  std::unique_ptr<RowLaunch> prepare_pool(const std::vector<PoolRun>& runs, int valid_tensor,
+                                          device::Tables& tables) const override {
+    return std::make_unique<Pool>(tables.add(runs), valid_tensor);
   }
 
-  std::unique_ptr<RowLaunch> prepare_choice(ChoiceWork work) const override {
-    return std::make_unique<Choice>(std::move(work));
+  std::unique_ptr<RowLaunch> prepare_choice(const ChoiceWork& work,
+                                            device::Tables& tables) const override {
+    return std::make_unique<Choice>(work, tables);
   }
 
   void find_needs(const Tensor& keep, std::uint8_t* needs,

@@ -18,11 +18,11 @@ std::byte* row_address(const Tensor& tensor, std::int64_t batch, std::int64_t to
 
 class Pack final : public RowLaunch {
  public:
-  Pack(std::vector<PackRun> runs, PackDirection direction)
+  Pack(device::Table<PackRun> runs, PackDirection direction)
       : runs_(std::move(runs)), direction_(direction) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
-    for (const PackRun& run : runs_) {
+    for (const PackRun& run : runs_.entries()) {
       const auto& [tensor, row_order] = memory.tensors.at(run.tensor);
       const std::int64_t size = element_bytes(tensor.type);
       const std::int64_t together = tensor.strides[3] == 1 ? tensor.channels() : 1;
@@ -47,19 +47,19 @@ class Pack final : public RowLaunch {
     }
   }
 
-  std::vector<PackRun> runs_;
+  device::Table<PackRun> runs_;
   PackDirection direction_;
 };
 
 class Merge final : public RowLaunch {
  public:
-  Merge(std::vector<MergeRun> runs, ElementType type, int head_dim)
+  Merge(device::Table<MergeRun> runs, ElementType type, int head_dim)
       : runs_(std::move(runs)), type_(type), head_dim_(head_dim) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
     const std::int64_t row_floats = head_dim_ + kStateExtraFloats;
     std::vector<float> output(head_dim_);
-    for (const MergeRun& run : runs_) {
+    for (const MergeRun& run : runs_.entries()) {
       const auto* states = reinterpret_cast<const float*>(memory.arena + run.states);
       for (std::int64_t row = 0; row < run.rows; ++row) {
         const float lse =
@@ -97,7 +97,7 @@ class Merge final : public RowLaunch {
     return peak + std::log(total);
   }
 
-  std::vector<MergeRun> runs_;
+  device::Table<MergeRun> runs_;
   ElementType type_;
   int head_dim_;
 };
@@ -117,14 +117,14 @@ void fill_with_nan(const Tensor& tensor) {
 
 class CpuRowKernels final : public RowKernels {
  public:
-  std::unique_ptr<RowLaunch> prepare_pack(std::vector<PackRun> runs,
-                                          PackDirection direction) const override {
-    return std::make_unique<Pack>(std::move(runs), direction);
+  std::unique_ptr<RowLaunch> prepare_pack(const std::vector<PackRun>& runs, PackDirection direction,
+                                          device::Tables& tables) const override {
+    return std::make_unique<Pack>(tables.add(runs), direction);
   }
 
-  std::unique_ptr<RowLaunch> prepare_merge(std::vector<MergeRun> runs, ElementType type,
-                                           int head_dim) const override {
-    return std::make_unique<Merge>(std::move(runs), type, head_dim);
+  std::unique_ptr<RowLaunch> prepare_merge(const std::vector<MergeRun>& runs, ElementType type,
+                                           int head_dim, device::Tables& tables) const override {
+    return std::make_unique<Merge>(tables.add(runs), type, head_dim);
   }
 
   void spoil_if(const std::uint64_t* condition, const std::array<Tensor, 4>& tensors,

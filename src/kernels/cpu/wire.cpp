@@ -97,11 +97,11 @@ class Centres final : public RowLaunch {
 
 class Code final : public RowLaunch {
  public:
-  Code(std::vector<CodeRun> runs, CodeDirection direction, ElementType type, int head_dim)
+  Code(device::Table<CodeRun> runs, CodeDirection direction, ElementType type, int head_dim)
       : runs_(std::move(runs)), direction_(direction), type_(type), head_dim_(head_dim) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
-    for (const auto& [plain, coded_offset_bytes, centre_offset_bytes] : runs_) {
+    for (const auto& [plain, coded_offset_bytes, centre_offset_bytes] : runs_.entries()) {
       Channels centre{};
       load_floats(type_, memory.arena + centre_offset_bytes, 0, head_dim_, centre.data());
       auto* coded = reinterpret_cast<std::uint8_t*>(memory.arena + coded_offset_bytes);
@@ -144,7 +144,7 @@ class Code final : public RowLaunch {
     return values;
   }
 
-  std::vector<CodeRun> runs_;
+  device::Table<CodeRun> runs_;
   CodeDirection direction_;
   ElementType type_;
   int head_dim_;
@@ -156,9 +156,10 @@ class CpuWireKernels final : public WireKernels {
     return std::make_unique<Centres>(offset_bytes);
   }
 
-  std::unique_ptr<RowLaunch> prepare_code(std::vector<CodeRun> runs, CodeDirection direction,
-                                          ElementType type, int head_dim) const override {
-    return std::make_unique<Code>(std::move(runs), direction, type, head_dim);
+  std::unique_ptr<RowLaunch> prepare_code(const std::vector<CodeRun>& runs, CodeDirection direction,
+                                          ElementType type, int head_dim,
+                                          device::Tables& tables) const override {
+    return std::make_unique<Code>(tables.add(runs), direction, type, head_dim);
   }
 };
 

@@ -12,10 +12,8 @@ namespace {
 
 std::unique_ptr<AttentionKernel> make_sm80_attention(device::Context& /*context*/) { absent(); }
 std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& /*context*/) { absent(); }
-std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& /*context*/) { absent(); }
-std::unique_ptr<WireKernels> make_cuda_wire_kernels(device::Context& /*context*/) { absent(); }
-std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels(device::Context& /*context*/) {
-  absent();
-}
+std::unique_ptr<RowKernels> make_cuda_row_kernels() { absent(); }
+std::unique_ptr<WireKernels> make_cuda_wire_kernels() { absent(); }
+std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels() { absent(); }
 
 }  // namespace seqweave::kernels

@@ -12,7 +12,7 @@ using device::cuda::stream_of;
 
 class CudaPack final : public RowLaunch {
  public:
-  CudaPack(device::Context& context, const std::vector<PackRun>& runs, PackDirection direction)
+  CudaPack(device::Tables& tables, const std::vector<PackRun>& runs, PackDirection direction)
       : direction_(direction) {
     std::vector<PackRun> pieces;
     for (const PackRun& run : runs) {
@@ -22,41 +22,36 @@ class CudaPack final : public RowLaunch {
     }
     // Blocks that run together then read the heads of the same tokens, which lie side by side.
     std::ranges::stable_sort(pieces, {}, &PackRun::first_row);
-    count_ = static_cast<int>(pieces.size());
-    table_ = context.upload(pieces);
+    table_ = tables.add(pieces);
   }
 
   void run(const RowMemory& memory, device::Queue& queue) override {
-    check(cuda::launch_pack(reinterpret_cast<const PackRun*>(table_.get()), count_, direction_,
-                            memory, stream_of(queue)),
+    check(cuda::launch_pack(table_.data(), table_.size(), direction_, memory, stream_of(queue)),
           "launching the pack kernel");
   }
 
  private:
   PackDirection direction_;
-  int count_ = 0;
-  device::Memory table_;
+  device::Table<PackRun> table_;
 };
 
 class CudaMerge final : public RowLaunch {
  public:
-  CudaMerge(device::Context& context, const std::vector<MergeRun>& runs, ElementType type,
+  CudaMerge(device::Tables& tables, const std::vector<MergeRun>& runs, ElementType type,
             int head_dim)
-      : table_(context.upload(runs)),
-        count_(static_cast<int>(runs.size())),
+      : table_(tables.add(runs)),
         most_rows_(std::ranges::max(runs, {}, &MergeRun::rows).rows),
         type_(type),
         head_dim_(head_dim) {}
 
   void run(const RowMemory& memory, device::Queue& queue) override {
-    check(cuda::launch_merge(reinterpret_cast<const MergeRun*>(table_.get()), count_, most_rows_,
-                             type_, head_dim_, memory.arena, stream_of(queue)),
+    check(cuda::launch_merge(table_.data(), table_.size(), most_rows_, type_, head_dim_,
+                             memory.arena, stream_of(queue)),
           "launching the merge kernel");
   }
 
  private:
-  device::Memory table_;
-  int count_;
+  device::Table<MergeRun> table_;
   int most_rows_;
   ElementType type_;
   int head_dim_;
@@ -64,33 +59,26 @@ class CudaMerge final : public RowLaunch {
 
 class CudaRowKernels final : public RowKernels {
  public:
-  explicit CudaRowKernels(device::Context& context) : context_(&context) {
-    check(cuda::load_row_kernels(), "loading the pack and merge kernels");
+  CudaRowKernels() { check(cuda::load_row_kernels(), "loading the pack and merge kernels"); }
+
+  std::unique_ptr<RowLaunch> prepare_pack(const std::vector<PackRun>& runs, PackDirection direction,
+                                          device::Tables& tables) const override {
+    return std::make_unique<CudaPack>(tables, runs, direction);
   }
 
-  std::unique_ptr<RowLaunch> prepare_pack(std::vector<PackRun> runs,
-                                          PackDirection direction) const override {
-    return std::make_unique<CudaPack>(*context_, runs, direction);
-  }
-
-  std::unique_ptr<RowLaunch> prepare_merge(std::vector<MergeRun> runs, ElementType type,
-                                           int head_dim) const override {
-    return std::make_unique<CudaMerge>(*context_, runs, type, head_dim);
+  std::unique_ptr<RowLaunch> prepare_merge(const std::vector<MergeRun>& runs, ElementType type,
+                                           int head_dim, device::Tables& tables) const override {
+    return std::make_unique<CudaMerge>(tables, runs, type, head_dim);
   }
 
   void spoil_if(const std::uint64_t* condition, const std::array<Tensor, 4>& tensors,
                 device::Queue& queue) const override {
     check(cuda::launch_spoil(condition, tensors, stream_of(queue)), "launching the spoil kernel");
   }
-
- private:
-  device::Context* context_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowKernels> make_cuda_row_kernels(device::Context& context) {
-  return std::make_unique<CudaRowKernels>(context);
-}
+std::unique_ptr<RowKernels> make_cuda_row_kernels() { return std::make_unique<CudaRowKernels>(); }
 
 }  // namespace seqweave::kernels

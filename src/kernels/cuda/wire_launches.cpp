@@ -24,7 +24,7 @@ class CudaCentres final : public RowLaunch {
 
 class CudaCode final : public RowLaunch {
  public:
-  CudaCode(device::Context& context, const std::vector<CodeRun>& runs, CodeDirection direction,
+  CudaCode(device::Tables& tables, const std::vector<CodeRun>& runs, CodeDirection direction,
            ElementType type, int head_dim)
       : direction_(direction), type_(type), head_dim_(head_dim) {
     std::vector<CodeRun> pieces;
@@ -36,13 +36,12 @@ class CudaCode final : public RowLaunch {
              run.centre_offset_bytes});
       }
     }
-    count_ = static_cast<int>(pieces.size());
-    table_ = context.upload(pieces);
+    table_ = tables.add(pieces);
   }
 
   void run(const RowMemory& memory, device::Queue& queue) override {
-    check(cuda::launch_code(reinterpret_cast<const CodeRun*>(table_.get()), count_, direction_,
-                            type_, head_dim_, memory, stream_of(queue)),
+    check(cuda::launch_code(table_.data(), table_.size(), direction_, type_, head_dim_, memory,
+                            stream_of(queue)),
           "launching a kernel of the 8-bit wire");
   }
 
@@ -50,33 +49,28 @@ class CudaCode final : public RowLaunch {
   CodeDirection direction_;
   ElementType type_;
   int head_dim_;
-  int count_ = 0;
-  device::Memory table_;
+  device::Table<CodeRun> table_;
 };
 
 class CudaWireKernels final : public WireKernels {
  public:
-  explicit CudaWireKernels(device::Context& context) : context_(&context) {
-    check(cuda::load_wire_kernels(), "loading the kernels of the 8-bit wire");
-  }
+  CudaWireKernels() { check(cuda::load_wire_kernels(), "loading the kernels of the 8-bit wire"); }
 
   std::unique_ptr<RowLaunch> prepare_centres(std::int64_t offset_bytes) const override {
     return std::make_unique<CudaCentres>(offset_bytes);
   }
 
-  std::unique_ptr<RowLaunch> prepare_code(std::vector<CodeRun> runs, CodeDirection direction,
-                                          ElementType type, int head_dim) const override {
-    return std::make_unique<CudaCode>(*context_, runs, direction, type, head_dim);
+  std::unique_ptr<RowLaunch> prepare_code(const std::vector<CodeRun>& runs, CodeDirection direction,
+                                          ElementType type, int head_dim,
+                                          device::Tables& tables) const override {
+    return std::make_unique<CudaCode>(tables, runs, direction, type, head_dim);
   }
-
- private:
-  device::Context* context_;
 };
 
 }  // namespace
 
-std::unique_ptr<WireKernels> make_cuda_wire_kernels(device::Context& context) {
-  return std::make_unique<CudaWireKernels>(context);
+std::unique_ptr<WireKernels> make_cuda_wire_kernels() {
+  return std::make_unique<CudaWireKernels>();
 }
 
 }  // namespace seqweave::kernels

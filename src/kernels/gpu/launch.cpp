@@ -41,19 +41,24 @@ std::vector<Variant> load(std::span<const Variant> variants) {
 /// area for each launch would cost megabytes for each head of every cached plan.
 class Area {
  public:
-  Area(std::span<const Variant> variants, int processors, device::Context& context)
-      : processors_(processors) {
+  Area(std::span<const Variant> variants, device::Context& context) {
+    const auto queue = context.make_queue();
+    processors_ = queue->processors();
     std::size_t most_fragments = 0;
     std::size_t most_floats = 0;
     for (const Variant& variant : variants) {
-      const std::size_t fragments = kSlotsPerBlock * processors * variant.blocks_per_processor *
+      const std::size_t fragments = kSlotsPerBlock * processors_ * variant.blocks_per_processor *
                                     (variant.tile_rows / kFragmentRows);
       most_fragments = std::max(most_fragments, fragments);
       most_floats = std::max(most_floats, fragments * partial_floats(variant.channels));
     }
     partials_ = context.allocate(most_floats * sizeof(float));
-    arrivals_ = context.upload(std::vector<std::uint32_t>(most_fragments));
+    arrivals_ =
+        context.upload(std::vector<std::byte>(most_fragments * sizeof(std::uint32_t)), *queue);
+    queue->synchronize();
   }
+
+  int processors() const { return processors_; }
 
   void describe(Problem& problem) const {
     problem.partials = reinterpret_cast<float*>(partials_.get());
@@ -71,7 +76,7 @@ class Area {
   }
 
  private:
-  int processors_;
+  int processors_ = 0;
   device::Memory lists_;
   device::Memory partials_;
   device::Memory arrivals_;
@@ -104,7 +109,8 @@ std::vector<int> lay_out_lists(std::vector<Tile>& tiles, std::int64_t capacity,
 class Launch final : public AttentionLaunch {
  public:
   Launch(const AttentionWork& work, Schedule schedule, std::shared_ptr<Binder> binder,
-         std::shared_ptr<Area> area, device::Context& context, int processors)
+         std::shared_ptr<Area> area, device::Context& context, int processors,
+         device::Tables& tables)
       : variant_(schedule.variant), binder_(std::move(binder)), processors_(processors) {
     problem_.tile_count = static_cast<int>(schedule.tiles.size());
     problem_.head_dim = work.head_dim;
@@ -114,22 +120,15 @@ class Launch final : public AttentionLaunch {
       lists_ = area->lists(context);
       std::vector<Candidates> candidates;
       batch_ends_ = lay_out_lists(schedule.tiles, std::ssize(lists_), candidates);
-      candidates_ = context.upload(candidates);
+      candidates_ = tables.add(candidates);
     }
-    if (schedule.slots > 0 || candidates_) {
+    if (schedule.slots > 0 || is_dynamic()) {
       area_ = std::move(area);
       area_->describe(problem_);
     }
-    // The counter lives in a spare entry, which saves an upload.
-    schedule.tiles.emplace_back();
-    tiles_ = context.upload(schedule.tiles);
-    auto* table = reinterpret_cast<Tile*>(tiles_.get());
-    problem_.tiles = table;
-    problem_.tiles_claimed = reinterpret_cast<std::uint32_t*>(&table[problem_.tile_count].steps);
-    if (!work.keys.empty()) {
-      keys_ = context.upload(work.keys);
-      problem_.keys = reinterpret_cast<const KeyRun*>(keys_.get());
-    }
+    tiles_ = tables.add(schedule.tiles);
+    keys_ = tables.add(work.keys);
+    tiles_claimed_ = tables.add(std::vector<std::uint32_t>(1));
   }
 
   void run(const AttentionTensors& tensors, device::Queue& queue) override {
@@ -141,7 +140,7 @@ class Launch final : public AttentionLaunch {
       Problem batch = problem(tensors);
       batch.tiles += begin;
       batch.tile_count = end - begin;
-      if (candidates_) {
+      if (is_dynamic()) {
         select_keys(batch, begin, queue);
       }
       launch(binder_->bind(tensors, batch), batch.tile_count, queue);
@@ -150,8 +149,13 @@ class Launch final : public AttentionLaunch {
   }
 
  private:
+  bool is_dynamic() const { return candidates_.size() > 0; }
+
   Problem problem(const AttentionTensors& tensors) const {
     Problem result = problem_;
+    result.tiles = tiles_.data();
+    result.keys = keys_.data();
+    result.tiles_claimed = tiles_claimed_.data();
     result.scale = tensors.scale;
     result.scale_log2 = static_cast<float>(tensors.scale * std::numbers::log2e);
     result.states = tensors.states;
@@ -164,14 +168,13 @@ class Launch final : public AttentionLaunch {
   }
 
   void select_keys(Problem& batch, int first_tile, device::Queue& queue) const {
-    const Selection selection = {
-        reinterpret_cast<Tile*>(tiles_.get()) + first_tile,
-        reinterpret_cast<const Candidates*>(candidates_.get()) + first_tile,
-        batch.tile_count,
-        variant_.step_pieces,
-        batch.keys,
-        batch.valid,
-        lists_.data()};
+    const Selection selection = {tiles_.data() + first_tile,
+                                 candidates_.data() + first_tile,
+                                 batch.tile_count,
+                                 variant_.step_pieces,
+                                 batch.keys,
+                                 batch.valid,
+                                 lists_.data()};
     check(launch_select(selection, stream_of(queue)), "launching the kernel that lists kept keys");
     batch.keys = lists_.data();
   }
@@ -189,10 +192,11 @@ class Launch final : public AttentionLaunch {
   int processors_;
   std::shared_ptr<Area> area_;  ///< Null if the launch does not use it.
   std::vector<int> batch_ends_;
-  device::Memory candidates_;  ///< Null without a dynamic mask.
+  device::Table<Candidates> candidates_;  ///< Empty without a dynamic mask.
   std::span<KeyRun> lists_;
-  device::Memory tiles_;
-  device::Memory keys_;
+  device::Table<Tile> tiles_;
+  device::Table<KeyRun> keys_;
+  device::Table<std::uint32_t> tiles_claimed_;
   Problem problem_;
 };
 
@@ -204,17 +208,17 @@ class Kernel final : public AttentionKernel {
         variants_(load(variants)),
         binder_(std::move(binder)),
         context_(&context),
-        processors_(context.make_queue()->processors()),
-        area_(std::make_shared<Area>(variants_, processors_, context)) {}
+        area_(std::make_shared<Area>(variants_, context)) {}
 
   std::string name() const override { return name_; }
 
-  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work,
-                                           int processors) const override {
+  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int processors,
+                                           device::Tables& tables) const override {
     // The area holds the parts for the context's own processors. More still get tiles to claim.
-    Schedule schedule = make_schedule(work, variants_, std::clamp(processors, 1, processors_));
+    Schedule schedule =
+        make_schedule(work, variants_, std::clamp(processors, 1, area_->processors()));
     return std::make_unique<Launch>(work, std::move(schedule), binder_, area_, *context_,
-                                    processors);
+                                    processors, tables);
   }
 
  private:
@@ -222,7 +226,6 @@ class Kernel final : public AttentionKernel {
   std::vector<Variant> variants_;
   std::shared_ptr<Binder> binder_;
   device::Context* context_;
-  int processors_;
   std::shared_ptr<Area> area_;
 };
 

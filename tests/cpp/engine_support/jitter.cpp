@@ -123,7 +123,9 @@ class JitteryContext final : public device::Context {
     return memory;
   }
 
-  device::Memory upload(std::span<const std::byte> table) override { return cpu_->upload(table); }
+  device::Memory upload(std::span<const std::byte> bytes, device::Queue& reader) override {
+    return cpu_->upload(bytes, reader);
+  }
 
   device::Guard pin(std::span<std::byte> host) override {
     std::ranges::fill(host, std::byte{0xFF});
@@ -162,9 +164,10 @@ struct PostedAttention final : kernels::AttentionKernel {
   std::string name() const override { return inner->name(); }
 
   std::unique_ptr<kernels::AttentionLaunch> prepare(const kernels::AttentionWork& work,
-                                                    int processors) const override {
+                                                    int processors,
+                                                    device::Tables& tables) const override {
     return std::make_unique<Posted<kernels::AttentionLaunch, kernels::AttentionTensors>>(
-        inner->prepare(work, processors));
+        inner->prepare(work, processors, tables));
   }
 
   std::unique_ptr<kernels::AttentionKernel> inner;
@@ -173,14 +176,16 @@ struct PostedAttention final : kernels::AttentionKernel {
 struct PostedRows final : kernels::RowKernels {
   using Launch = Posted<kernels::RowLaunch, kernels::RowMemory>;
 
-  std::unique_ptr<kernels::RowLaunch> prepare_pack(
-      std::vector<kernels::PackRun> runs, kernels::PackDirection direction) const override {
-    return std::make_unique<Launch>(inner->prepare_pack(std::move(runs), direction));
+  std::unique_ptr<kernels::RowLaunch> prepare_pack(const std::vector<kernels::PackRun>& runs,
+                                                   kernels::PackDirection direction,
+                                                   device::Tables& tables) const override {
+    return std::make_unique<Launch>(inner->prepare_pack(runs, direction, tables));
   }
 
-  std::unique_ptr<kernels::RowLaunch> prepare_merge(std::vector<kernels::MergeRun> runs,
-                                                    ElementType type, int head_dim) const override {
-    return std::make_unique<Launch>(inner->prepare_merge(std::move(runs), type, head_dim));
+  std::unique_ptr<kernels::RowLaunch> prepare_merge(const std::vector<kernels::MergeRun>& runs,
+                                                    ElementType type, int head_dim,
+                                                    device::Tables& tables) const override {
+    return std::make_unique<Launch>(inner->prepare_merge(runs, type, head_dim, tables));
   }
 
   void spoil_if(const std::uint64_t* condition, const std::array<Tensor, 4>& tensors,

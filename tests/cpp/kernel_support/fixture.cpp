@@ -138,7 +138,9 @@ void KernelFixture::check(const Scenario& scenario, device::Share share) {
   Image before = problem.inputs;
   for (int index = 0; index < std::ssize(scenario.launches()); ++index) {
     SCOPED_TRACE(fmt::format("launch {} on {} processors", index, queue->processors()));
-    const auto launch = kernel->prepare(scenario.launches()[index], queue->processors());
+    device::Tables tables;
+    const auto launch = kernel->prepare(scenario.launches()[index], queue->processors(), tables);
+    tables.load(*context, *queue);
     Image after = first_copy.run(*launch, before, *queue);
     EXPECT_TRUE(wrote_only_its_rows(scenario, index, before, after));
     ASSERT_TRUE(matches_reference(scenario, problem.reference, index, after));

@@ -66,7 +66,7 @@ def test_no_tokens(device):
     assert (out.shape, lse.shape) == ((1, 0, 4, 64), (1, 4, 0))
 
 
-def test_more_shapes_than_the_plan_cache_holds(device):
+def test_more_shapes_than_the_device_keeps_tables_for(device):
     q, k, v = qkv(150, 1, device=device)
     first = seqweave.attention(q, k, v)
     for tokens in range(1, 150):

@@ -25,7 +25,7 @@ def random_layer(tokens, device):
     return tensors, seqweave.BlockMask.from_dense(keep, 32), exact, 2 * (plain - exact).abs().max()
 
 
-def test_back_to_back_calls_with_more_plans_than_the_cache_holds(device):
+def test_back_to_back_calls_with_more_plans_than_the_device_keeps(device):
     calls = 10_000 if device.type == "cuda" else 400
     layers = [random_layer(64 + 7 * index, device) for index in range(20)]
     plans = [(layer, strategy) for layer in layers for strategy in STRATEGIES]

@@ -137,11 +137,16 @@ class Timing:
         return cls(measure(settling_calls + repeats)[settling_calls:])
 
     @classmethod
-    def side_by_side(cls, measures: list[Measure], repeats: int) -> list["Timing"]:
-        """Each is timed twice, the second time in reverse order, since links and clocks drift."""
-        there = [cls.of(measure, repeats) for measure in measures]
-        back = [cls.of(measure, repeats) for measure in reversed(measures)]
-        return [cls(a.samples + b.samples) for a, b in zip(there, reversed(back), strict=True)]
+    def side_by_side(cls, measures: list[Measure], repeats: int, turns: int = 2) -> list["Timing"]:
+        """Each turn times them all, in the reverse of the last one's order, since links and clocks
+        drift."""
+        timings = [cls([]) for _ in measures]
+        pairs = list(zip(timings, measures, strict=True))
+        for _ in range(turns):
+            for timing, measure in pairs:
+                timing.samples.extend(cls.of(measure, repeats).samples)
+            pairs.reverse()
+        return timings
 
     @property
     def median(self) -> float:

@@ -98,7 +98,8 @@ class Bench:
                     ranks.checked(strategy=strategy, mask=given),
                     ranks.checked(strategy=strategy),
                 ]
-                static, predicted = Timing.side_by_side(measures, self.repeats)
+                # The difference is smaller than a link's drift between two turns.
+                static, predicted = Timing.side_by_side(measures, self.repeats, turns=8)
                 added = predicted.median / static.median - 1
                 print_row(count, f"`{strategy}`", static, predicted, f"{added:.1%}")
             ranks.release_memory()

@@ -12,7 +12,7 @@ std::size_t Tables::append(std::span<const std::byte> bytes) {
 }
 
 void Tables::load(Context& context, Queue& reader) {
-  if (!is_loaded()) {
+  if (*loaded_ == nullptr) {
     contents_.shrink_to_fit();
     *loaded_ = context.upload(contents_, reader);
   }

@@ -53,7 +53,6 @@ class Tables {
   /// No queued work may still use them.
   void unload() { loaded_->reset(); }
 
-  bool is_loaded() const { return *loaded_ != nullptr; }
   /// On the host, and on the device too while they are loaded.
   std::int64_t bytes() const { return std::ssize(contents_); }
 

@@ -71,8 +71,8 @@ struct Instruction {
   std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.
 };
 
-/// One rank's part of a plan. It holds no address of the workspace
-/// or of a tensor, so it serves any call with the same problem.
+/// One rank's part of a plan. It holds no address of the workspace or of a tensor, so it serves any
+/// call with the same problem.
 struct Program {
   Shape shape;
   bool in_place = true;   ///< Whether attention may be given the caller's tensors.

@@ -39,6 +39,7 @@ class CudaContext final : public Context {
       green_ = cuda::make_green_context(ordinal, share);
     }
     table_stream_ = make_stream(nullptr);
+    table_queue_ = cuda::make_queue(table_stream_, multiprocessors_);
   }
 
   const Properties& properties() const override { return properties_; }
@@ -76,7 +77,7 @@ class CudaContext final : public Context {
                           table_stream_.get()),
           action);
     const std::unique_ptr<Event> uploaded = make_event();
-    cuda::make_queue(table_stream_, multiprocessors_)->record(*uploaded);
+    table_queue_->record(*uploaded);
     reader.wait(*uploaded);
     return memory;
   }
@@ -125,6 +126,7 @@ class CudaContext final : public Context {
   int multiprocessors_ = 0;
   cuda::GreenContext green_;
   cuda::Stream table_stream_;
+  std::unique_ptr<Queue> table_queue_;  ///< Of that stream.
 };
 
 }  // namespace

@@ -77,19 +77,18 @@ class Choice final : public RowLaunch {
       : shape_(work.shape), blocks_(tables.add(work.blocks)), sums_(tables.add(work.sums)) {}
 
   void run(const RowMemory& memory, device::Queue& /*queue*/) override {
-    const ChoiceShape& shape = shape_;
-    const Tensor& keep = memory.tensors.at(shape.keep_tensor).tensor;
-    auto* const means = reinterpret_cast<float*>(memory.arena + shape.means);
-    std::vector<float> scores(shape.key_blocks);
-    for (int plane = 0; plane < shape.planes; ++plane) {
+    const Tensor& keep = memory.tensors.at(shape_.keep_tensor).tensor;
+    auto* const means = reinterpret_cast<float*>(memory.arena + shape_.means);
+    std::vector<float> scores(shape_.key_blocks);
+    for (int plane = 0; plane < shape_.planes; ++plane) {
       for (std::int64_t block = 0; block < blocks_.size(); ++block) {
-        find_mean(memory.arena, blocks_.data()[block], plane, means + block * shape.head_dim);
+        find_mean(memory.arena, blocks_.data()[block], plane, means + block * shape_.head_dim);
       }
-      for (int row = 0; row < shape.query_blocks; ++row) {
-        const float* const query = means + (shape.key_blocks + row) * shape.head_dim;
-        for (int block = 0; block < shape.key_blocks; ++block) {
-          scores[block] = memory.scale * std::inner_product(query, query + shape.head_dim,
-                                                            means + block * shape.head_dim, 0.0F);
+      for (int row = 0; row < shape_.query_blocks; ++row) {
+        const float* const query = means + (shape_.key_blocks + row) * shape_.head_dim;
+        for (int block = 0; block < shape_.key_blocks; ++block) {
+          scores[block] = memory.scale * std::inner_product(query, query + shape_.head_dim,
+                                                            means + block * shape_.head_dim, 0.0F);
           flag_at(keep, plane, row, block) = 0;
         }
         for (const int block : best_blocks(scores)) {

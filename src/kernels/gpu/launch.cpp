@@ -111,21 +111,21 @@ class Launch final : public AttentionLaunch {
   Launch(const AttentionWork& work, Schedule schedule, std::shared_ptr<Binder> binder,
          std::shared_ptr<Area> area, device::Context& context, int processors,
          device::Tables& tables)
-      : variant_(schedule.variant), binder_(std::move(binder)), processors_(processors) {
+      : variant_(schedule.variant),
+        binder_(std::move(binder)),
+        processors_(processors),
+        area_(std::move(area)) {
     problem_.tile_count = static_cast<int>(schedule.tiles.size());
     problem_.head_dim = work.head_dim;
     batch_ends_ = {problem_.tile_count};
     if (std::ranges::any_of(work.queries,
                             [](const QueryRun& run) { return run.mask_row != kNone; })) {
-      lists_ = area->lists(context);
+      lists_ = area_->lists(context);
       std::vector<Candidates> candidates;
       batch_ends_ = lay_out_lists(schedule.tiles, std::ssize(lists_), candidates);
       candidates_ = tables.add(candidates);
     }
-    if (schedule.slots > 0 || is_dynamic()) {
-      area_ = std::move(area);
-      area_->describe(problem_);
-    }
+    area_->describe(problem_);
     tiles_ = tables.add(schedule.tiles);
     keys_ = tables.add(work.keys);
     tiles_claimed_ = tables.add(std::vector<std::uint32_t>(1));
@@ -140,7 +140,7 @@ class Launch final : public AttentionLaunch {
       Problem batch = problem(tensors);
       batch.tiles += begin;
       batch.tile_count = end - begin;
-      if (is_dynamic()) {
+      if (candidates_.size() > 0) {
         select_keys(batch, begin, queue);
       }
       launch(binder_->bind(tensors, batch), batch.tile_count, queue);
@@ -149,8 +149,6 @@ class Launch final : public AttentionLaunch {
   }
 
  private:
-  bool is_dynamic() const { return candidates_.size() > 0; }
-
   Problem problem(const AttentionTensors& tensors) const {
     Problem result = problem_;
     result.tiles = tiles_.data();
@@ -190,7 +188,7 @@ class Launch final : public AttentionLaunch {
   Variant variant_;
   std::shared_ptr<Binder> binder_;
   int processors_;
-  std::shared_ptr<Area> area_;  ///< Null if the launch does not use it.
+  std::shared_ptr<Area> area_;
   std::vector<int> batch_ends_;
   device::Table<Candidates> candidates_;  ///< Empty without a dynamic mask.
   std::span<KeyRun> lists_;

@@ -1,5 +1,7 @@
 """Plans that have made room on the device come back from the host."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ import seqweave
 from conftest import needs_gpu
 from support import check, expand, local_groups, on_ranks, qkv, sharded
 
-PLANS_ON_DEVICE = 128
+PLANS_ON_DEVICE, PLANS_ON_HOST = 128, 4096
 TOKENS, BLOCK, HEADS = 192, 32, 3
 
 
@@ -32,6 +34,27 @@ def test_a_second_request_with_hundreds_of_masks_plans_nothing(device, monkeypat
     assert planned == 0
     for (out, _), keep in zip(results, keeps, strict=True):
         check(out, *tensors, allowed=expand(keep, BLOCK, TOKENS))
+
+
+def test_a_plan_that_the_host_has_forgotten_is_made_again(device, monkeypatch, capfd):
+    tensors = qkv(TOKENS, HEADS, device=device)
+    small = [x[:, :, :1, :8].expand(64, -1, -1, -1) for x in tensors]
+
+    def call(group):
+        return group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
+
+    def call_with_other_shapes(group):
+        for batch, tokens in itertools.product(range(1, 65), range(1, PLANS_ON_HOST // 64 + 1)):
+            own = tokens if group.rank == 0 else 1
+            group.attention(*(x[:batch, :own] for x in small), strategy="ulysses")
+
+    with local_groups(device, 2) as groups:
+        on_ranks(groups, call)
+        on_ranks(groups, call_with_other_shapes)
+        monkeypatch.setenv("SEQWEAVE_LOG", "1")
+        outs = on_ranks(groups, call)
+    assert capfd.readouterr().err.count("planned") == 2
+    check(torch.cat(outs, 1), *tensors)
 
 
 @pytest.mark.parametrize(

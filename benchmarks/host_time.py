@@ -6,7 +6,7 @@ The processes may share a GPU: unlike threads, they enqueue without waiting for 
 import argparse
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import common
@@ -29,7 +29,7 @@ def make_other_work() -> Callable[[], object]:
 
 
 class Caller:
-    """Makes one rank's flagship calls. Each method returns the ms that the host spent in them."""
+    """Makes one rank's flagship calls. Times are the ms that the host spent in them."""
 
     def __init__(
         self, layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
@@ -41,10 +41,16 @@ class Caller:
         self.inputs += [x[:, layer.video_tokens :] for x in layer.tensors]
         self.group = seqweave.Group(members, transport=transport)
 
-    def call(self, mask: layers.Mask) -> float:
+    def call(self, inputs: list[torch.Tensor], mask: layers.Mask) -> float:
         start = time.perf_counter()
-        self.outputs = self.group.joint_attention(*self.inputs, mask=mask, placement=self.placement)
+        self.outputs = self.group.joint_attention(*inputs, mask=mask, placement=self.placement)
         return 1e3 * (time.perf_counter() - start)
+
+    def check(self, outputs: Iterable[torch.Tensor]) -> None:
+        whole = torch.zeros_like(self.layer.tensors[0])
+        whole[0, self.layer.rows] = self.layer.exact.to(whole.dtype)
+        whole[:, self.own], whole[:, self.layer.video_tokens :] = outputs
+        self.layer.check("seqweave", whole)
 
     def pause(self) -> None:
         torch.cuda.synchronize()
@@ -57,19 +63,19 @@ class Caller:
         for _ in range(PASSES):
             for prelude, times in zip(preludes, samples, strict=True):
                 prelude()
-                times.append(self.call(self.layer.mask))
-        whole = torch.zeros_like(self.layer.tensors[0])
-        whole[0, self.layer.rows] = self.layer.exact.to(whole.dtype)
-        whole[:, self.own], whole[:, self.layer.video_tokens :] = self.outputs
-        self.layer.check("seqweave", whole)
+                times.append(self.call(self.inputs, self.layer.mask))
+        self.check(self.outputs)
         return samples
 
     def beside_busy_gpu(self, masks: list[seqweave.BlockMask]) -> list[float]:
+        """`masks` are the flagship's with the heads rotated by 1, 2, ..., like the inputs here."""
         times = []
-        for mask in masks:
+        for heads, mask in enumerate(masks, 1):
+            rotated = [x.roll(-heads, 2) for x in self.inputs]
             self.pause()
-            self.call(self.layer.mask)
-            times.append(self.call(mask))
+            self.call(self.inputs, self.layer.mask)
+            times.append(self.call(rotated, mask))
+            self.check(x.roll(heads, 2) for x in self.outputs)
         return times
 
     def crowd_tables_out(self) -> None:

@@ -115,6 +115,20 @@ class RangeSet {
     return result;
   }
 
+  /// `gaps` are sorted and disjoint.
+  RangeSet without(std::span<const Interval> gaps) const {
+    RangeSet result;
+    for (Interval rest : ranges_) {
+      const Interval whole = rest;
+      for_each_overlap(std::span(&whole, 1), gaps, [&](Interval gap, auto) {
+        result.append({rest.begin, gap.begin});
+        rest.begin = gap.end;
+      });
+      result.append(rest);
+    }
+    return result;
+  }
+
   std::int64_t size() const {
     std::int64_t total = 0;
     for (const Interval range : ranges_) {

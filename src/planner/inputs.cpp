@@ -12,6 +12,7 @@ using plan::Space;
 
 Inputs::Inputs(const Draft& draft, const Schedule& schedule)
     : draft_(draft),
+      shelves_(draft),
       group_by_owner_(schedule.group_by_owner),
       needs_bytes_(schedule.gate_keys
                        ? draft.problem.shape().planes() * draft.problem.shape().key_blocks
@@ -59,9 +60,11 @@ void Inputs::fetch(int step) {
                            mean_shard_bytes(draft_.problem)};
   has_sent_ = has_sent_ ||
               std::ranges::any_of(wave.wanted_from, [](auto& pieces) { return !pieces.empty(); });
-  for (const Address staging : add_transfers(draft_.builder, draft_.fabric, slicing,
-                                             std::move(wave.transfers), std::move(wave.forwards))) {
-    buffers_by_last_step_[step].push_back(staging);
+  const std::vector<Staged> staged = add_transfers(
+      draft_.builder, draft_.fabric, slicing, std::move(wave.transfers), std::move(wave.forwards));
+  for (int sender = 0; sender < std::ssize(staged); ++sender) {
+    const int last_step = sender < ranks ? shelves_.stock(step, sender, staged[sender]) : step;
+    buffers_by_last_step_[last_step].push_back(staged[sender].buffer);
   }
 }
 
@@ -239,7 +242,7 @@ void Inputs::send_from_relay(const Piece& piece, Wave& wave) const {
 void Inputs::send_from_owner(int step, int owner, Wave& wave) {
   const std::vector<const Piece*>& wanted = wave.wanted_from[owner];
   std::ranges::for_each(wanted, prefetch<Piece>);
-  const std::vector<Parcel> parcels = make_parcels(draft_.fabric, wanted);
+  const std::vector<Parcel> parcels = make_parcels(draft_.fabric, shelves_, wanted);
   const TokenLayout& shard = draft_.residency.shard(owner);
   const RowKind kind = plan::wire_kind(draft_.problem.shape());
   // A router, which moves gated rows, cannot see the caller's tensors.
@@ -257,10 +260,16 @@ void Inputs::send_from_owner(int step, int owner, Wave& wave) {
     } else if (!in_place) {
       gather(shard, tensor, layout, outbox, kind, wave.packs[owner].runs);
     }
+    const Shelves::Source source = {in_place ? shard : layout, in_place ? tensor : outbox};
     for (const Piece* piece : parcel.pieces) {
-      gather(in_place ? shard : layout, in_place ? tensor : outbox, *piece->layout,
-             piece->travelled, kind, wave.transfers[owner], gated_plane(*piece));
+      if (shelves_.may_serve(*piece)) {
+        shelves_.gather(*piece, source, {gated_plane(*piece)}, wave.transfers[owner]);
+      } else {
+        gather(source.layout, source.rows, *piece->layout, piece->travelled, kind,
+               wave.transfers[owner], gated_plane(*piece));
+      }
     }
+    shelves_.expect(step, parcel.pieces, source);
     outbox = outbox + draft_.builder.bytes(layout.rows(), kind);
   }
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "planner/coding.hpp"
-#include "planner/routing.hpp"
+#include "planner/shelves.hpp"
 
 namespace seqweave::planner {
 
@@ -61,6 +61,7 @@ class Inputs {
               int plane = -1) const;
 
   const Draft& draft_;
+  Shelves shelves_;
   bool group_by_owner_;
   std::int64_t needs_bytes_;
   std::vector<plan::Address> flags_;

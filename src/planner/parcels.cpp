@@ -5,7 +5,8 @@
 
 namespace seqweave::planner {
 
-std::vector<Parcel> make_parcels(const Fabric& fabric, const std::vector<const Piece*>& wanted) {
+std::vector<Parcel> make_parcels(const Fabric& fabric, const Shelves& shelves,
+                                 const std::vector<const Piece*>& wanted) {
   // Each run over a network is a message, so those workers share a parcel only if they want all.
   std::map<std::pair<int, plan::Space>, std::vector<Parcel>> by_tensor;
   for (const bool whole : {false, true}) {
@@ -18,7 +19,8 @@ std::vector<Parcel> make_parcels(const Fabric& fabric, const std::vector<const P
       const auto found =
           whole ? std::ranges::find(parcels, tokens, &Parcel::tokens) : parcels.begin();
       Parcel& parcel = found == parcels.end() ? parcels.emplace_back() : *found;
-      parcel.tokens = parcel.tokens.united(tokens);
+      parcel.tokens = shelves.may_serve(*piece) ? parcel.tokens.united(shelves.missing(*piece))
+                                                : parcel.tokens.united(tokens);
       parcel.pieces.push_back(piece);
     }
   }

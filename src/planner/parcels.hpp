@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "planner/draft.hpp"
+#include "planner/shelves.hpp"
 
 namespace seqweave::planner {
 
@@ -12,8 +12,9 @@ struct Parcel {
   std::vector<const Piece*> pieces;
 };
 
-/// By plane and tensor. The pieces have one owner.
-std::vector<Parcel> make_parcels(const Fabric& fabric, const std::vector<const Piece*>& wanted);
+/// By plane and tensor, without what the pieces can get from shelves. They have one owner.
+std::vector<Parcel> make_parcels(const Fabric& fabric, const Shelves& shelves,
+                                 const std::vector<const Piece*>& wanted);
 
 std::int64_t count_rows(const std::vector<Parcel>& parcels);
 

@@ -146,10 +146,10 @@ void Results::send(int step, int due_step) {
   if (!std::ranges::all_of(transfers_, &std::vector<plan::CopyRun>::empty)) {
     // The last step is short if the one before it has results to send.
     const Timing timing = has_attended_all(step + 1) ? Timing::Exposed : Timing::Covered;
-    for (const Address staging :
+    for (const Staged& staged :
          add_transfers(draft_.builder, draft_.fabric, {timing, mean_shard_bytes(draft_.problem)},
                        std::exchange(transfers_, Transfers(transfers_.size())))) {
-      pending_.buffers.push_back(staging);
+      pending_.buffers.push_back(staged.buffer);
     }
   }
   if (!pending_.buffers.empty() || !pending_.merged_planes.empty()) {

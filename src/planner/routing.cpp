@@ -10,7 +10,6 @@
 namespace seqweave::planner {
 namespace {
 
-using plan::Address;
 using plan::Copy;
 using plan::CopyRun;
 using plan::Lane;
@@ -81,8 +80,8 @@ std::vector<CopyRun> runs_by(Route route, const std::vector<Delivery>& deliverie
   return runs;
 }
 
-std::vector<Address> add_hop(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
-                             Transfers runs) {
+std::vector<Staged> add_hop(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
+                            Transfers runs) {
   Sorter sorter(fabric, builder.shape());
   Transfers staged;
   std::vector<Copy> messages;
@@ -169,18 +168,18 @@ double mean_shard_bytes(const Problem& problem) {
          shape.planes() / problem.ranks();
 }
 
-std::vector<Address> add_transfers(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
-                                   Transfers runs, Transfers forwards) {
+std::vector<Staged> add_transfers(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
+                                  Transfers runs, Transfers forwards) {
   forwards.resize(fabric.ranks);
   for (int sender = 0; sender < fabric.ranks; ++sender) {
     enter_nodes_once(fabric, sender, runs[sender], forwards);
   }
-  std::vector<Address> buffers = add_hop(builder, fabric, slicing, std::move(runs));
+  std::vector<Staged> staged = add_hop(builder, fabric, slicing, std::move(runs));
   if (!std::ranges::all_of(forwards, &std::vector<CopyRun>::empty)) {
-    std::ranges::copy(add_hop(builder, fabric, slicing, std::move(forwards)),
-                      std::back_inserter(buffers));
+    std::ranges::move(add_hop(builder, fabric, slicing, std::move(forwards)),
+                      std::back_inserter(staged));
   }
-  return buffers;
+  return staged;
 }
 
 }  // namespace seqweave::planner

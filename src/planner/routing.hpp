@@ -25,11 +25,18 @@ struct Slicing {
 /// One rank's share of one tensor.
 double mean_shard_bytes(const Problem& problem);
 
-/// Adds the operations that carry runs between the arenas of different ranks, each by its pair's
-/// route, and then `forwards`, which may read what those wrote. Staged rows go up once, however
-/// many ranks want them, and equal runs enter another node once. Returns the staging buffers, for
-/// the caller to release.
-std::vector<plan::Address> add_transfers(plan::Builder& builder, const Fabric& fabric,
-                                         Slicing slicing, Transfers runs, Transfers forwards = {});
+/// What one sender has put into its staging memory.
+struct Staged {
+  plan::Address buffer;               ///< For the caller to release.
+  std::vector<ByteRange> sources;     ///< Sorted and disjoint.
+  std::vector<plan::Address> places;  ///< Where each of those begins in the buffer.
+};
+
+/// Adds the operations that carry runs to the arenas of other ranks, each by its pair's route, and
+/// then `forwards`, which may read what those wrote. Staged rows go up once, however many ranks
+/// want them, or not at all if they come from staging memory. Equal runs enter another node once.
+/// Returns what is staged by each sender of `runs`, and then by each of `forwards`, if it has any.
+std::vector<Staged> add_transfers(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
+                                  Transfers runs, Transfers forwards = {});
 
 }  // namespace seqweave::planner

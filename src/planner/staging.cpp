@@ -34,9 +34,12 @@ struct Outgoing {
   }
 };
 
+bool is_up_already(const CopyRun& run) { return run.from.space() == plan::Space::Staging; }
+
 /// Joins the sources that overlap, and stages them in the order in which they are first wanted.
 void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
   std::vector<CopyRun> sorted(outgoing.runs.begin(), outgoing.runs.end());
+  std::erase_if(sorted, is_up_already);
   std::ranges::sort(sorted, {}, &CopyRun::from);
   for (const CopyRun& run : sorted) {
     if (outgoing.uploads.empty() ||
@@ -48,8 +51,8 @@ void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
         std::max(upload.bytes, run.from - upload.from + builder.bytes(run.rows, run.kind));
   }
   for (const CopyRun& run : outgoing.runs) {
-    Upload& upload = outgoing.upload_of(run);
-    if (upload.staged_at < 0) {
+    if (!is_up_already(run) && outgoing.upload_of(run).staged_at < 0) {
+      Upload& upload = outgoing.upload_of(run);
       // A copy whose ends are aligned differently loses 15% of the link's rate.
       constexpr std::int64_t kLineBytes = 256;
       upload.staged_at =
@@ -105,9 +108,18 @@ void cut_into_slices(const plan::Builder& builder, CopyRun run, std::int64_t sta
   }
 }
 
+Staged describe(const Outgoing& outgoing, Address buffer) {
+  Staged staged{buffer};
+  for (const Upload& upload : outgoing.uploads) {
+    staged.sources.push_back(upload.from.span(upload.bytes));
+    staged.places.push_back(buffer + upload.staged_at);
+  }
+  return staged;
+}
+
 }  // namespace
 
-std::vector<Address> add_staged(plan::Builder& builder, Slicing slicing, const Transfers& runs) {
+std::vector<Staged> add_staged(plan::Builder& builder, Slicing slicing, const Transfers& runs) {
   const auto ranks = static_cast<int>(runs.size());
   std::vector<Outgoing> senders(ranks);
   std::int64_t most_bytes = 0;
@@ -118,13 +130,13 @@ std::vector<Address> add_staged(plan::Builder& builder, Slicing slicing, const T
   }
   const std::int64_t slices = count_slices(most_bytes, slicing);
 
-  std::vector<Address> buffers;
+  std::vector<Staged> staged;
   std::vector ups(slices, std::vector<Copy>(ranks));
   std::vector downs(slices, std::vector<Copy>(ranks));
   for (int sender = 0; sender < ranks; ++sender) {
     Outgoing& outgoing = senders[sender];
     const Address staging = builder.allocate(sender, plan::Space::Staging, outgoing.bytes);
-    buffers.push_back(staging);
+    staged.push_back(describe(outgoing, staging));
     const std::vector<std::int64_t> ends = find_slice_ends(outgoing, slices);
     for (const Upload* upload : outgoing.order) {
       const CopyRun up = {upload->from, staging + upload->staged_at,
@@ -135,6 +147,10 @@ std::vector<Address> add_staged(plan::Builder& builder, Slicing slicing, const T
       });
     }
     for (const CopyRun& run : outgoing.runs) {
+      if (is_up_already(run)) {
+        append_run(downs.front()[run.to.rank()].runs, run, builder.shape());
+        continue;
+      }
       const Upload& upload = outgoing.upload_of(run);
       const std::int64_t staged_at = upload.staged_at + (run.from - upload.from);
       const CopyRun down = {staging + staged_at, run.to, run.rows, run.kind, run.gate};
@@ -151,7 +167,7 @@ std::vector<Address> add_staged(plan::Builder& builder, Slicing slicing, const T
       builder.add(rank, Lane::Receive, std::move(downs[slice][rank]));
     }
   }
-  return buffers;
+  return staged;
 }
 
 }  // namespace seqweave::planner

@@ -41,6 +41,8 @@ TEST(RangeSet, AgreesWithABitset) {
     EXPECT_EQ(first.size(), bits_of(lists[0]).count());
     EXPECT_EQ(bits_of(first.united(second).ranges()), bits_of(lists[0]) | bits_of(lists[1]));
     EXPECT_EQ(bits_of(first.intersected(second).ranges()), bits_of(lists[0]) & bits_of(lists[1]));
+    EXPECT_EQ(bits_of(first.without(second.ranges()).ranges()),
+              bits_of(lists[0]) & ~bits_of(lists[1]));
   }
 }
 

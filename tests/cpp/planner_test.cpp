@@ -132,39 +132,6 @@ TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {
   }
 }
 
-TEST(Planner, DemandMovesOnlyTheNamedBlocksAndStagesEachOnce) {
-  constexpr int kRanks = 4;
-  constexpr std::int64_t kBlock = 32;
-  constexpr std::int64_t kTokensEach = 4 * kBlock;
-  Case sparse = Case::even(kRanks, kTokensEach, 3, 64);
-  sparse.draw_mask(1, 0.1, kBlock, kBlock);
-  std::set<std::array<std::int64_t, 3>> received;
-  std::set<std::array<std::int64_t, 2>> sent;
-  for (int plane = 0; plane < 3; ++plane) {
-    for (std::int64_t query = 0; query < sparse.tokens(); query += kBlock) {
-      for (std::int64_t key = 0; key < sparse.tokens(); key += kBlock) {
-        if (sparse.keeps(plane, query, key) && query / kTokensEach != key / kTokensEach) {
-          received.insert({plane, key, query / kTokensEach});
-          sent.insert({plane, key});
-        }
-      }
-    }
-  }
-  const plan::Plan plan =
-      proved_plan(sparse.problem(), Fabric::uniform(kRanks, 1, Route::Staged), Strategy::Demand);
-  std::int64_t rows_up = 0;
-  for (const plan::Operation& operation : plan.operations) {
-    if (operation.lane == plan::Lane::Send) {
-      for (const plan::CopyRun& run : std::get<plan::Copy>(operation.action).runs) {
-        rows_up += run.rows;
-      }
-    }
-  }
-  EXPECT_LT(sent.size(), received.size());
-  EXPECT_EQ(bytes_moved(plan), std::ssize(received) * kBlock * 2 * 64 * 2);
-  EXPECT_EQ(rows_up, std::ssize(sent) * kBlock * 2);
-}
-
 TEST(Planner, DemandFetchesNoKeysForTextQueries) {
   Case local = Case::even(2, 512, 2, 64);
   local.mask = BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 512, 512);

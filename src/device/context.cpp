@@ -5,11 +5,11 @@
 namespace seqweave::device {
 
 void append_rows(const StridedCopy& strided, std::vector<ByteCopy>& copies) {
-  const std::size_t together = strided.stride_bytes == strided.row_bytes ? strided.rows : 1;
+  const std::size_t together = strided.has_rows_together() ? strided.rows : 1;
   for (std::size_t index = 0; index < strided.runs; ++index) {
     const StridedCopy run = strided.run(index);
     for (std::size_t row = 0; row < run.rows; row += together) {
-      copies.push_back({run.to + row * run.row_bytes, run.from + row * run.stride_bytes,
+      copies.push_back({run.to + row * run.to_stride_bytes(), run.from + row * run.stride_bytes,
                         together * run.row_bytes});
     }
   }

@@ -32,10 +32,18 @@ struct StridedCopy {
   std::size_t stride_bytes;
   std::size_t runs = 1;
   std::size_t period_rows = 0;  ///< From the start of a run to that of the next; at least `rows`.
+  std::size_t gap_bytes = 0;    ///< Left untouched between the rows at `to`.
+
+  std::size_t to_stride_bytes() const { return row_bytes + gap_bytes; }
+  bool has_rows_together() const { return stride_bytes == row_bytes && gap_bytes == 0; }
 
   StridedCopy run(std::size_t index) const {
-    return {to + index * rows * row_bytes, from + index * period_rows * stride_bytes, rows,
-            row_bytes, stride_bytes};
+    return {.to = to + index * rows * to_stride_bytes(),
+            .from = from + index * period_rows * stride_bytes,
+            .rows = rows,
+            .row_bytes = row_bytes,
+            .stride_bytes = stride_bytes,
+            .gap_bytes = gap_bytes};
   }
 };
 

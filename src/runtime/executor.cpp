@@ -237,6 +237,9 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
       std::get<std::unique_ptr<kernels::AttentionLaunch>>(instruction.work)
           ->run(attention_tensors, queue);
     }
+    if (!instruction.series.empty()) {
+      transfers_.enqueue(instruction.series, queue);
+    }
     if (instruction.sequence != 0) {
       signal(queue, lane, base + instruction.sequence);
     }

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "runtime/ordering.hpp"
 #include "runtime/prediction_work.hpp"
+#include "runtime/series.hpp"
 
 namespace seqweave::runtime {
 namespace {
@@ -236,7 +237,8 @@ class Translator {
 std::int64_t Program::host_bytes() const {
   std::size_t bytes = sizeof(Program) + bytes_of(footprints) + bytes_of(instructions);
   for (const Instruction& instruction : instructions) {
-    bytes += bytes_of(instruction.waits.near) + bytes_of(instruction.waits.far);
+    bytes += bytes_of(instruction.waits.near) + bytes_of(instruction.waits.far) +
+             bytes_of(instruction.series);
     if (const auto* const transfers = std::get_if<std::vector<Transfer>>(&instruction.work)) {
       bytes += bytes_of(*transfers);
     } else if (const auto* const uploads = std::get_if<std::vector<Upload>>(&instruction.work)) {
@@ -272,10 +274,15 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
 
   const Translator translator(problem, rank, kernels, processors, program.tables);
   for (const plan::Operation& operation : plan.operations) {
-    if (operation.rank == rank) {
-      program.instructions.push_back(
-          {.lane = operation.lane, .work = std::visit(translator, operation.action)});
+    if (operation.rank != rank) {
+      continue;
     }
+    Instruction instruction{.lane = operation.lane,
+                            .work = std::visit(translator, operation.action)};
+    if (operation.lane == plan::Lane::Receive && plan.needs_bytes == 0) {
+      instruction.series = extract_series(std::get<std::vector<Transfer>>(instruction.work));
+    }
+    program.instructions.push_back(std::move(instruction));
   }
   add_ordering(program, plan, rank, context.is_synchronous());
   return program;

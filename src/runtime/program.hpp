@@ -67,6 +67,7 @@ struct Instruction {
   std::variant<std::vector<Transfer>, std::vector<Upload>, Exchange,
                std::unique_ptr<kernels::AttentionLaunch>, std::unique_ptr<kernels::RowLaunch>>
       work;
+  std::vector<Series> series;      ///< Downloads that are part of its work.
   std::uint64_t sequence = 0;      ///< To signal afterwards; 0 if nothing waits for it.
   std::vector<int> far_listeners;  ///< The ranks that need that signal put to them.
 };

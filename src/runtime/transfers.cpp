@@ -44,6 +44,20 @@ void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queu
   queue.copy(copies_);
 }
 
+void Transfers::enqueue(std::span<const Series> downloads, device::Queue& queue) {
+  strided_.clear();
+  for (const auto& [first, count, from_period_bytes, to_period_bytes] : downloads) {
+    carried_[first.from.rank()].pulled_bytes += count * first.bytes;
+    strided_.push_back({.to = memories_.resolve(first.to),
+                        .from = memories_.resolve(first.from),
+                        .rows = static_cast<std::size_t>(count),
+                        .row_bytes = static_cast<std::size_t>(first.bytes),
+                        .stride_bytes = static_cast<std::size_t>(from_period_bytes),
+                        .gap_bytes = static_cast<std::size_t>(to_period_bytes - first.bytes)});
+  }
+  queue.gather(strided_);
+}
+
 void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes) {
   if (transfer.to.rank() != rank_) {
     carried_[transfer.to.rank()].pushed_bytes += bytes;

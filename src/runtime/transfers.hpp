@@ -15,6 +15,14 @@ struct Transfer {
   plan::Gate gate;
 };
 
+/// Transfers of one size at equal distances, which a copy engine takes as one strided copy.
+struct Series {
+  Transfer first;
+  std::int64_t count;
+  std::int64_t from_period_bytes;
+  std::int64_t to_period_bytes;
+};
+
 /// What it takes to read a program's gates. All zero if it has none.
 struct Gating {
   std::int64_t needs_bytes = 0;
@@ -33,6 +41,7 @@ class Transfers {
   /// counted in `carried`, by peer.
   void begin_call(const Gating& gating, std::span<Carried> carried);
   void enqueue(std::span<const Transfer> transfers, device::Queue& queue);
+  void enqueue(std::span<const Series> downloads, device::Queue& queue);
 
  private:
   const std::uint8_t* needs_of(int rank) const;
@@ -46,6 +55,7 @@ class Transfers {
   std::vector<std::uint8_t> staged_needs_;  ///< Of all who download from this rank, together.
   std::vector<device::ByteCopy> copies_;
   std::pair<int, int> last_ranks_;  ///< From and to, of the last of them.
+  std::vector<device::StridedCopy> strided_;
 };
 
 }  // namespace seqweave::runtime

@@ -3,9 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <numeric>
+#include <random>
+#include <set>
 
 #include "engine_support/cases.hpp"
 #include "runtime/call.hpp"
+#include "runtime/series.hpp"
 
 namespace seqweave::testing {
 namespace {
@@ -173,6 +176,62 @@ TEST(Pieces, EqualRunsAtEqualDistancesGoUpAsOne) {
   const auto* const staged =
       reinterpret_cast<const float*>(workspace.resolve({0, Space::Staging, 0}));
   EXPECT_EQ(std::vector(staged, staged + expected.size()), expected);
+}
+
+/// From staging memory at `from` on `sender`, to `to` in the arena of rank 0.
+runtime::Transfer download(int sender, std::int64_t from, std::int64_t to, std::int64_t bytes) {
+  return {{sender, Space::Staging, from}, {0, Space::Arena, to}, bytes, {}};
+}
+
+TEST(Pieces, EqualRunsAtEqualDistancesComeDownAsOne) {
+  std::vector<runtime::Transfer> transfers;
+  for (std::int64_t index = 0; index < 8; ++index) {
+    transfers.push_back(download(1, 100 * index, 30 * index, 10));
+    transfers.push_back(download(1, 100 * index + 20, 30 * index + 10, 10));
+    // These go backwards, come from several ranks, and change their distance.
+    transfers.push_back(download(2, 100 * index, 2000 - 30 * index, 10));
+    transfers.push_back(download(1 + static_cast<int>(index), 5000, 3000 + 30 * index, 20));
+    transfers.push_back(download(3, 100 * index + index / 7, 4000 + 30 * index, 10));
+  }
+  const std::vector<runtime::Series> found = runtime::extract_series(transfers);
+  ASSERT_EQ(found.size(), 2);
+  for (const auto& [first, count, from_period_bytes, to_period_bytes] : found) {
+    EXPECT_EQ(std::tuple(first.from.rank(), count, from_period_bytes, to_period_bytes),
+              std::tuple(1, 8, 100, 30));
+  }
+  ASSERT_EQ(transfers.size(), 24);
+  EXPECT_EQ(transfers.front().to.offset_bytes(), 2000);
+}
+
+TEST(Pieces, SeriesAndTheRestAreExactlyTheTransfersGiven) {
+  using Entry = std::tuple<plan::Address, plan::Address, std::int64_t>;
+  std::size_t all_series = 0;
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    std::mt19937 generator(seed);
+    std::vector<runtime::Transfer> transfers;
+    std::multiset<Entry> given;
+    for (std::int64_t slot = 0; slot < 200; ++slot) {
+      if (generator() % 10 != 0) {
+        const auto& [from, to, bytes, gate] = transfers.emplace_back(download(
+            1 + static_cast<int>(slot % 2), 8 * slot, 4 * slot, generator() % 12 == 0 ? 2 : 4));
+        given.emplace(from, to, bytes);
+      }
+    }
+    std::ranges::shuffle(transfers, generator);
+    std::multiset<Entry> kept;
+    for (const runtime::Series& series : runtime::extract_series(transfers)) {
+      ++all_series;
+      for (std::int64_t index = 0; index < series.count; ++index) {
+        kept.emplace(series.first.from + index * series.from_period_bytes,
+                     series.first.to + index * series.to_period_bytes, series.first.bytes);
+      }
+    }
+    for (const runtime::Transfer& transfer : transfers) {
+      kept.emplace(transfer.from, transfer.to, transfer.bytes);
+    }
+    EXPECT_EQ(kept, given) << "seed " << seed;
+  }
+  EXPECT_GT(all_series, 50);
 }
 
 }  // namespace

@@ -100,6 +100,29 @@ TEST(Executor, UploadsLongRunsFromTheCallersTensors) {
   run_with_jitter(given, fabric, 0);
 }
 
+TEST(Executor, DownloadsSeriesOfBlocksThatEarlierWavesStaged) {
+  constexpr std::int64_t kBlock = 16;
+  constexpr std::int64_t kBlocksEach = 48;
+  constexpr std::int64_t kBlocks = 3 * kBlocksEach;
+  Case given = Case::even(3, kBlocksEach * kBlock, 6, 8);
+  given.query_block = given.key_block = kBlock;
+  // Of a rank's blocks, the rank before it wants every second, and the one after it every third.
+  given.keep.resize(given.shape.planes() * kBlocks * kBlocks);
+  for (std::int64_t row = 0; row < given.shape.planes() * kBlocks; ++row) {
+    given.keep[row * kBlocks + (row + kBlocksEach) % kBlocks / 2 * 2] = 1;
+    given.keep[row * kBlocks + (row + 2 * kBlocksEach) % kBlocks / 3 * 3] = 1;
+  }
+  given.mask = BlockMask::from_dense(given.keep, {1, 6, kBlocks, kBlocks}, kBlock, kBlock);
+  const Fabric fabric = Fabric::uniform(3, 1, Route::Staged);
+  const auto context = device::open_context(Device{});
+  const runtime::Program program = runtime::compile(
+      given.problem(), proved_plan(given.problem(), fabric, planner::Strategy::Demand), 0, *context,
+      runtime::Kernels::load("cpu", *context), 1);
+  EXPECT_FALSE(std::ranges::all_of(program.instructions, &std::vector<runtime::Series>::empty,
+                                   &runtime::Instruction::series));
+  run_with_jitter(given, fabric, 0);
+}
+
 /// How many downloads rank 0 can finish while rank 1 begins none.
 int downloads_ahead(const plan::Plan& plan) {
   std::vector<bool> held;

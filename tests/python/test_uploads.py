@@ -1,11 +1,11 @@
-"""Long runs of rows go to the host straight from the caller's tensors, whatever their strides."""
+"""Rows go to the host once, and long runs straight from the tensors, whatever their strides."""
 
 import pytest
 import torch
 
 import seqweave
 from conftest import needs_gpu
-from support import check, local_groups, sharded
+from support import check, local_groups, on_ranks, sharded
 
 BLOCK = 512
 TOKENS = 2 * 16 * BLOCK
@@ -52,3 +52,27 @@ def test_equal_runs_at_equal_distances_up_to_the_last_row(layout):
     q, k, v = (x.split(block, 1) for x in tensors)
     for rows, queries, keys in zip(out.split(block, 1), q, wanted, strict=True):
         check(rows, queries, k[keys], v[keys])
+
+
+@needs_gpu
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_later_waves_download_what_earlier_ones_staged(dynamic):
+    ranks, block, each = 4, 128, 72
+    blocks = ranks * each
+    q, k, v = torch.randn(3, 1, blocks * block, 24, 64, device="cuda").bfloat16()
+    # Of a rank's blocks, the others want every second, every third and all, one wave after another.
+    own = torch.arange(blocks, device="cuda")
+    steps = enumerate((2, 3, 1), 1)
+    wanted = torch.stack([(own + hop * each) % blocks // step * step for hop, step in steps], 1)
+    keep = torch.zeros(blocks, blocks, dtype=torch.bool, device="cuda").scatter_(1, wanted, True)
+    static = seqweave.BlockMask.from_dense(keep[None, None].cpu(), block)
+
+    def call(group):
+        rows = seqweave.masks.Rows(keep.chunk(ranks)[group.rank][None, None], block)
+        shards = (x.chunk(ranks, 1)[group.rank] for x in (q, k, v))
+        return group.attention(*shards, mask=rows if dynamic else static, strategy="demand")
+
+    with local_groups("cuda:0", ranks, transport="staged") as groups:
+        out = torch.cat(on_ranks(groups, call), 1)
+    out, q, k, v = (x[0].unflatten(0, (blocks, block)) for x in (out, q, k, v))
+    check(out, q, k[wanted].flatten(1, 2), v[wanted].flatten(1, 2))

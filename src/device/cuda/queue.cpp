@@ -47,7 +47,8 @@ class CudaQueue final : public Queue {
     pitched_.clear();
     unpitched_.clear();
     for (const StridedCopy& strided : copies) {
-      if (strided.stride_bytes <= strided.row_bytes || strided.stride_bytes > kMostPitchBytes) {
+      if (strided.has_rows_together() || strided.stride_bytes < strided.row_bytes ||
+          std::max(strided.stride_bytes, strided.to_stride_bytes()) > kMostPitchBytes) {
         append_rows(strided, unpitched_);
       } else if (strided.period_rows * strided.stride_bytes <= kMostPitchBytes) {
         pitched_.push_back(strided);
@@ -65,7 +66,7 @@ class CudaQueue final : public Queue {
       cudaMemcpy3DParms operation{};
       operation.srcPtr = {const_cast<std::byte*>(copy.from), copy.stride_bytes, copy.row_bytes,
                           std::max(copy.period_rows, copy.rows)};
-      operation.dstPtr = {copy.to, copy.row_bytes, copy.row_bytes, copy.rows};
+      operation.dstPtr = {copy.to, copy.to_stride_bytes(), copy.row_bytes, copy.rows};
       operation.extent = {copy.row_bytes, copy.rows, copy.runs};
       operation.kind = cudaMemcpyDefault;
       check(cudaMemcpy3DAsync(&operation, stream_.get()), "enqueuing a strided copy");
@@ -151,7 +152,7 @@ class CudaQueue final : public Queue {
       operation.src.type = operation.dst.type = cudaMemcpyOperandTypePointer;
       operation.src.op.ptr = {const_cast<std::byte*>(copy.from), copy.stride_bytes,
                               copy.period_rows};
-      operation.dst.op.ptr = {copy.to, copy.row_bytes};
+      operation.dst.op.ptr = {copy.to, copy.to_stride_bytes()};
       operation.extent = {copy.row_bytes, copy.rows, copy.runs};
       operation.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
       operation.flags = cudaMemcpyFlagPreferOverlapWithCompute;

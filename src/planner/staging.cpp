@@ -51,8 +51,11 @@ void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
         std::max(upload.bytes, run.from - upload.from + builder.bytes(run.rows, run.kind));
   }
   for (const CopyRun& run : outgoing.runs) {
-    if (!is_up_already(run) && outgoing.upload_of(run).staged_at < 0) {
-      Upload& upload = outgoing.upload_of(run);
+    if (is_up_already(run)) {
+      continue;
+    }
+    Upload& upload = outgoing.upload_of(run);
+    if (upload.staged_at < 0) {
       // A copy whose ends are aligned differently loses 15% of the link's rate.
       constexpr std::int64_t kLineBytes = 256;
       upload.staged_at =

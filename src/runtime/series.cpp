@@ -71,7 +71,9 @@ std::vector<Series> extract_series(std::vector<Transfer>& transfers) {
       }
     }
   }
+  // A cached program keeps this list, spare capacity and all.
   std::vector<Transfer> left;
+  left.reserve(std::count(taken.begin(), taken.end(), false));
   std::ranges::copy_if(transfers, std::back_inserter(left),
                        [&](const Transfer& one) { return is_free(&one); });
   transfers = std::move(left);

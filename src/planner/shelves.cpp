@@ -36,8 +36,7 @@ bool Shelves::may_serve(const Piece& piece) const {
 }
 
 TokenSet Shelves::missing(const Piece& piece) const {
-  const TokenSet& tokens = piece.layout->tokens();
-  return may_serve(piece) ? tokens.without(shelves_.at(label_of(piece)).tokens) : tokens;
+  return piece.layout->tokens().without(shelves_.at(label_of(piece)).tokens);
 }
 
 void Shelves::gather(const Piece& piece, Source source, plan::Gate gate,

@@ -24,7 +24,7 @@ class Shelves {
 
   /// Whether an earlier wave has shelved rows of that tensor and plane within the worker's reach.
   bool may_serve(const Piece& piece) const;
-  /// Those of a piece's tokens that must still leave the owner's device.
+  /// Those of a staged piece's tokens that must still leave the owner's device.
   TokenSet missing(const Piece& piece) const;
   /// Adds the runs that fill a piece that `may_serve`. `source` has its missing tokens.
   void gather(const Piece& piece, Source source, plan::Gate gate,

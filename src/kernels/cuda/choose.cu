@@ -5,6 +5,7 @@
 #include "base/pooling.hpp"
 #include "kernels/cuda/prediction.hpp"
 #include "kernels/cuda/strided.cuh"
+#include "kernels/gpu/load.cuh"
 #include "kernels/gpu/warp.cuh"
 
 namespace seqweave::kernels::cuda {
@@ -237,9 +238,10 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 cudaError_t load_choice_kernels() {
-  cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, find_means);
-  cudaFuncGetAttributes(&attributes, find_needs);
+  const cudaError_t status = gpu::load_kernels(find_means, find_needs);
+  if (status != cudaSuccess) {
+    return status;
+  }
   return cudaFuncSetAttribute(choose, cudaFuncAttributeMaxDynamicSharedMemorySize, kScoreBytes);
 }
 

@@ -7,6 +7,7 @@
 #include "base/state_row.hpp"
 #include "kernels/cuda/rows.hpp"
 #include "kernels/cuda/strided.cuh"
+#include "kernels/gpu/load.cuh"
 
 namespace seqweave::kernels::cuda {
 namespace {
@@ -130,12 +131,7 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-cudaError_t load_row_kernels() {
-  cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, pack);
-  cudaFuncGetAttributes(&attributes, merge);
-  return cudaFuncGetAttributes(&attributes, spoil);
-}
+cudaError_t load_row_kernels() { return gpu::load_kernels(pack, merge, spoil); }
 
 cudaError_t launch_pack(const PackRun* runs, int count, PackDirection direction,
                         const RowMemory& memory, cudaStream_t stream) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "kernels/gpu/tile.hpp"
 #include "kernels/rows.hpp"
 
 namespace seqweave::kernels::cuda {
 
+using gpu::kWarpLanes;
+
 constexpr int kThreads = 256;
-constexpr int kWarpLanes = 32;
 
 /// A tensor with its strides in bytes, seen in units that one thread moves at once.
 struct Strided {

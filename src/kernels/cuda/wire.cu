@@ -7,6 +7,7 @@
 #include "base/limits.hpp"
 #include "kernels/cuda/strided.cuh"
 #include "kernels/cuda/wire.hpp"
+#include "kernels/gpu/load.cuh"
 
 namespace seqweave::kernels::cuda {
 namespace {
@@ -210,12 +211,7 @@ CodedTensors coded_tensors(const RowMemory& memory) {
 
 }  // namespace
 
-cudaError_t load_wire_kernels() {
-  cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, centres);
-  cudaFuncGetAttributes(&attributes, encode);
-  return cudaFuncGetAttributes(&attributes, decode);
-}
+cudaError_t load_wire_kernels() { return gpu::load_kernels(centres, encode, decode); }
 
 cudaError_t launch_centres(std::int64_t offset_bytes, const RowMemory& memory,
                            cudaStream_t stream) {

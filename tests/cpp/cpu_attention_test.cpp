@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "idle_queue.hpp"
 #include "kernel_support/comparison.hpp"
 #include "kernels/backends.hpp"
 #include "seqweave/error.hpp"
@@ -10,17 +11,10 @@ namespace seqweave::kernels::test {
 namespace {
 
 /// Claims any number of threads, however many cores the machine has.
-class QueueWithThreads final : public device::Queue {
+class QueueWithThreads final : public device::IdleQueue {
  public:
   explicit QueueWithThreads(int threads) : threads_(threads) {}
 
-  void copy(std::span<const device::ByteCopy> /*copies*/) override {}
-  void record(device::Event& /*event*/) override {}
-  void wait(const device::Event& /*event*/) override {}
-  void signal(device::FlagValue /*flag*/) override {}
-  void wait(std::span<const device::FlagValue> /*flags*/) override {}
-  void synchronize() override {}
-  void* stream() const override { return nullptr; }
   int processors() const override { return threads_; }
 
  private:

@@ -12,6 +12,7 @@
 #include "engine_support/jitter.hpp"
 #include "engine_support/late_network.hpp"
 #include "engine_support/numbers.hpp"
+#include "idle_queue.hpp"
 #include "runtime/peer_check.hpp"
 
 namespace seqweave::testing {
@@ -207,19 +208,12 @@ TEST(Executor, TellsOtherNodesWhyItGivesUpACallBeforeItReleasesThem) {
 }
 
 /// Copies through a function of the test's.
-class FaultyQueue final : public device::Queue {
+class FaultyQueue final : public device::IdleQueue {
  public:
   explicit FaultyQueue(std::function<void(const device::ByteCopy&)> copy)
       : copy_(std::move(copy)) {}
 
   void copy(std::span<const device::ByteCopy> copies) override { copy_(copies.front()); }
-  void record(device::Event& /*event*/) override {}
-  void wait(const device::Event& /*event*/) override {}
-  void signal(device::FlagValue /*flag*/) override {}
-  void wait(std::span<const device::FlagValue> /*flags*/) override {}
-  void synchronize() override {}
-  void* stream() const override { return nullptr; }
-  int processors() const override { return 1; }
 
  private:
   std::function<void(const device::ByteCopy&)> copy_;

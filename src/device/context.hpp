@@ -23,6 +23,10 @@ struct ByteCopy {
   std::size_t bytes;
 };
 
+/// While another process computes on the GPU, driver 580 holds a plain copy from the host of up to
+/// this size for a time slice. A strided copy of several rows starts at once, even if they touch.
+constexpr std::size_t kSmallCopyBytes = 24 << 10;
+
 /// Gathers rows that lie `stride_bytes` apart, in one or more runs of equal length.
 struct StridedCopy {
   std::byte* to;

@@ -1,5 +1,7 @@
 # What a rank and its router have in common. Apart, so that the router links no kernels.
-seqweave_layer(lanes SOURCES board.cpp transfers.cpp router/orders.cpp USES seqweave_transport)
+seqweave_layer(lanes
+  SOURCES board.cpp small_downloads.cpp transfers.cpp router/orders.cpp
+  USES seqweave_transport)
 
 seqweave_layer(runtime
   SOURCES call.cpp courier.cpp executor.cpp introductions.cpp membership.cpp network_lane.cpp

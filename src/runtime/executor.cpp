@@ -46,7 +46,7 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
       kernels_(std::move(kernels)),
       has_neighbours_(has_neighbours(membership)),
       workspace_(context, membership, has_neighbours_ && Router::suits(context, membership)),
-      transfers_(board_.rank(), membership.fabric, workspace_.memories()),
+      transfers_(board_.rank(), Carrier::Rank, membership.fabric, workspace_.memories()),
       inputs_ready_(context.make_event()),
       last_run_(context.make_event()),
       uncounted_(board_.size()) {

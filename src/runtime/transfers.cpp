@@ -1,6 +1,7 @@
 #include "runtime/transfers.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace seqweave::runtime {
 
@@ -24,6 +25,7 @@ const std::uint8_t* Transfers::needs_of(int rank) const {
 void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queue) {
   const std::int64_t size = gating_.row_bytes;
   copies_.clear();
+  small_.clear();
   for (const Transfer& transfer : transfers) {
     if (!transfer.gate) {
       add(transfer, 0, transfer.bytes);
@@ -41,7 +43,13 @@ void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queu
                      }
                    });
   }
+  end_piece();
   queue.copy(copies_);
+  if (!small_.empty()) {
+    strided_.clear();
+    append_strided(small_, strided_);
+    queue.gather(strided_);
+  }
 }
 
 void Transfers::enqueue(std::span<const Series> downloads, device::Queue& queue) {
@@ -67,14 +75,28 @@ void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::i
   std::byte* const to = memories_.resolve(transfer.to) + skipped_bytes;
   const std::byte* const from = memories_.resolve(transfer.from) + skipped_bytes;
   // Two allocations can lie side by side, but a copy must stay within one.
-  const bool same_memories =
-      transfer.from.rank() == last_ranks_.first && transfer.to.rank() == last_ranks_.second;
-  last_ranks_ = {transfer.from.rank(), transfer.to.rank()};
-  if (!copies_.empty() && same_memories && copies_.back().to + copies_.back().bytes == to &&
-      copies_.back().from + copies_.back().bytes == from) {
-    copies_.back().bytes += bytes;
+  const bool same_memories = piece_begun_by_ != nullptr &&
+                             piece_begun_by_->from.rank() == transfer.from.rank() &&
+                             piece_begun_by_->to.rank() == transfer.to.rank();
+  if (!same_memories || piece_.to + piece_.bytes != to || piece_.from + piece_.bytes != from) {
+    end_piece();
+    piece_ = {to, from, 0};
+    piece_begun_by_ = &transfer;
+  }
+  piece_.bytes += bytes;
+}
+
+void Transfers::end_piece() {
+  const Transfer* const transfer = std::exchange(piece_begun_by_, nullptr);
+  if (transfer == nullptr) {
+    return;
+  }
+  // As plain copies, a router's small downloads would wait for the rank's kernels.
+  if (carrier_ == Carrier::Router && transfer->from.space() == plan::Space::Staging &&
+      piece_.bytes <= device::kSmallCopyBytes) {
+    small_.push_back({transfer->from.rank(), piece_});
   } else {
-    copies_.push_back({to, from, static_cast<std::size_t>(bytes)});
+    copies_.push_back(piece_);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/board.hpp"
 #include "runtime/memories.hpp"
+#include "runtime/small_downloads.hpp"
 
 namespace seqweave::runtime {
 
@@ -34,8 +35,8 @@ struct Gating {
 /// Turns a rank's transfers into copies on its queues, and counts the bytes between ranks.
 class Transfers {
  public:
-  Transfers(int rank, const Fabric& fabric, const Memories& memories)
-      : rank_(rank), fabric_(fabric), memories_(memories) {}
+  Transfers(int rank, Carrier carrier, const Fabric& fabric, const Memories& memories)
+      : rank_(rank), carrier_(carrier), fabric_(fabric), memories_(memories) {}
 
   /// With gates, every near rank's needs must be in its staging memory by now. The call's bytes are
   /// counted in `carried`, by peer.
@@ -46,15 +47,19 @@ class Transfers {
  private:
   const std::uint8_t* needs_of(int rank) const;
   void add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes);
+  void end_piece();
 
   int rank_;
+  Carrier carrier_;
   const Fabric& fabric_;
   const Memories& memories_;
   Gating gating_;
   std::span<Carried> carried_;
-  std::vector<std::uint8_t> staged_needs_;  ///< Of all who download from this rank, together.
+  std::vector<std::uint8_t> staged_needs_;    ///< Of all who download from this rank, together.
+  device::ByteCopy piece_{};                  ///< The latest, which may still grow.
+  const Transfer* piece_begun_by_ = nullptr;  ///< Null if there is none.
   std::vector<device::ByteCopy> copies_;
-  std::pair<int, int> last_ranks_;  ///< From and to, of the last of them.
+  std::vector<SmallDownload> small_;
   std::vector<device::StridedCopy> strided_;
 };
 

@@ -28,7 +28,8 @@ add_executable(engine_tests
   engine_support/jitter.cpp engine_support/late_network.cpp engine_support/numbers.cpp)
 target_sources(engine_tests PRIVATE nodes_test.cpp twins_test.cpp ${PROJECT_SOURCE_DIR}/cli/twins.cpp)
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_sources(engine_tests PRIVATE pieces_test.cpp plan_cache_test.cpp router_test.cpp workspace_test.cpp)
+target_sources(engine_tests PRIVATE
+  pieces_test.cpp plan_cache_test.cpp router_test.cpp small_downloads_test.cpp workspace_test.cpp)
 foreach(target planning_tests engine_tests)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE seqweave::seqweave GTest::gtest_main)

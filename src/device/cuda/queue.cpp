@@ -47,7 +47,8 @@ class CudaQueue final : public Queue {
     pitched_.clear();
     unpitched_.clear();
     for (const StridedCopy& strided : copies) {
-      if (strided.has_rows_together() || strided.stride_bytes < strided.row_bytes ||
+      const bool is_small = strided.rows > 1 && strided.rows * strided.row_bytes <= kSmallCopyBytes;
+      if ((strided.has_rows_together() && !is_small) || strided.stride_bytes < strided.row_bytes ||
           std::max(strided.stride_bytes, strided.to_stride_bytes()) > kMostPitchBytes) {
         append_rows(strided, unpitched_);
       } else if (strided.period_rows * strided.stride_bytes <= kMostPitchBytes) {

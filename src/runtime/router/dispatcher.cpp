@@ -14,7 +14,7 @@ Dispatcher::Dispatcher(const orders::Join& join)
       board_(host_->open(join.board), join.rank, join.processes, {}),
       fabric_{.ranks = board_.size(), .routes = join.routes},
       memories_(board_.size()),
-      transfers_(join.rank, fabric_, memories_) {
+      transfers_(join.rank, Carrier::Router, fabric_, memories_) {
   if (!std::ranges::equal(context_->properties().uuid, join.uuid)) {
     fail<DeviceError>(
         "its {} is another GPU than the rank's; expected CUDA_VISIBLE_DEVICES as it was when the "

@@ -110,15 +110,20 @@ template <int kBoxesAcross, int kPieces>
 __device__ __forceinline__ void clear_holes(Buffer<kBoxesAcross, kPieces>& buffer,
                                             const gpu::Piece (&pieces)[kPieces]) {
   constexpr int kRowChunks = kBoxRowBytes / sizeof(uint4);
-#pragma unroll
-  for (int piece = 0; piece < kPieces; ++piece) {
+  const int lane = gpu::lane_index();
+  // A lane has whole rows. Neighbours take their chunks in different orders, so their banks differ.
 #pragma unroll 1
-    for (int chunk = gpu::lane_index(); chunk < gpu::kPieceRows * kRowChunks;
-         chunk += gpu::kWarpLanes) {
-      if ((loaded_mask(pieces[piece]) >> (chunk / kRowChunks) & 1) == 0) {
+  for (int turn = 0; turn < kRowChunks; ++turn) {
+    const int chunk = lane * kRowChunks + (lane + turn) % kRowChunks;
 #pragma unroll
-        for (int box = 0; box < kBoxesAcross; ++box) {
-          reinterpret_cast<uint4*>(buffer.boxes[box][piece])[chunk] = uint4{};
+    for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll
+      for (int row = 0; row < gpu::kPieceRows; row += gpu::kWarpLanes) {
+        if ((static_cast<std::uint32_t>(loaded_mask(pieces[piece]) >> row) >> lane & 1) == 0) {
+#pragma unroll
+          for (int box = 0; box < kBoxesAcross; ++box) {
+            reinterpret_cast<uint4*>(buffer.boxes[box][piece])[row * kRowChunks + chunk] = uint4{};
+          }
         }
       }
     }

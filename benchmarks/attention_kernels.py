@@ -16,7 +16,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import common
@@ -51,6 +51,7 @@ class Work:
     qkv: list[torch.Tensor]
     keep: torch.Tensor
     block_size: tuple[int, int]
+    valid: torch.Tensor | None = None
 
     @staticmethod
     def dense(shape: Shape, device: str = "cuda") -> "Work":
@@ -71,6 +72,8 @@ class Work:
         q, k, v = (tensor[0, :, head].to(dtype) for tensor in self.qkv)
         kept = self.keep[0, head, rows // self.block_size[0]]
         kept = kept.repeat_interleave(self.block_size[1], dim=1)
+        if self.valid is not None:
+            kept &= self.valid
         scores = q[rows] @ k.T / math.sqrt(q.shape[1])
         return scores.masked_fill(~kept, -math.inf).softmax(dim=1) @ v
 
@@ -129,7 +132,8 @@ class Row:
 
 def ours(work: Work, kernel: str, name: str = "seqweave") -> Contender:
     mask = None if work.keep.all() else seqweave.BlockMask.from_dense(work.keep, work.block_size)
-    return Contender(name, work, lambda: seqweave.attention(*work.qkv, mask=mask, kernel=kernel))
+    options = {"mask": mask, "key_valid": work.valid, "kernel": kernel}
+    return Contender(name, work, lambda: seqweave.attention(*work.qkv, **options))
 
 
 def against_sdpa(shape: Shape, kernel: str) -> tuple[Contender, Contender]:
@@ -198,12 +202,23 @@ def chunked() -> tuple[Contender, Contender]:
     )
 
 
-def flagged(shape: Shape) -> tuple[Contender, Contender]:
-    """What validity flags cost where they exclude nothing."""
-    work = Work.dense(shape)
-    valid = torch.ones(1, shape.tokens, dtype=torch.bool, device="cuda")
-    attend = functools.partial(seqweave.attention, *work.qkv, key_valid=valid, kernel="sm90")
-    return Contender("seqweave", work, attend), ours(work, "sm90", "no flags")
+def against_no_flags(work: Work, valid: torch.Tensor) -> tuple[Contender, Contender]:
+    return ours(replace(work, valid=valid.cuda()[None]), "sm90"), ours(work, "sm90", "no flags")
+
+
+def flagged(shape: Shape, invalid_share: float) -> tuple[Contender, Contender]:
+    return against_no_flags(Work.dense(shape), torch.rand(shape.tokens) >= invalid_share)
+
+
+def padded_cubes() -> tuple[Contender, Contender]:
+    """VSA on Wan's 720p grid: cubes of 4 x 4 x 4 tokens, with padding in those at the borders."""
+    edge, block = 4, 64
+    sides = [(length - torch.arange(0, length, edge)).clamp(max=edge) for length in (21, 45, 80)]
+    lengths = torch.cartesian_prod(*sides).prod(dim=1)
+    shape = Shape(block * len(lengths), 10, 128)
+    keep = torch.rand(1, shape.heads, len(lengths), len(lengths)) < 0.1
+    valid = (torch.arange(block) < lengths[:, None]).flatten()
+    return against_no_flags(Work.dense(shape).masked(keep, (block, block)), valid)
 
 
 def dynamic(shape: Shape) -> tuple[Contender, Contender]:
@@ -237,7 +252,10 @@ def list_rows(windows: Path | None) -> Iterator[Row]:
         yield Row("sm90, blocks of 128x128, heads of density 0.01 to 1", 1.35, 1.5, unequal)
         yield Row("sm90, flagship mask", 1.35, 1.5, bind(flagship, windows))
         yield Row("sm90, 8 chunks of 4,095 keys, 12 x 128", 0.97, 1.0, chunked)
-        yield Row(f"sm90, key_valid all true, {dense[0]}", 0.97, 1.0, bind(flagged, dense[0]))
+        yield Row(f"sm90, key_valid all true, {dense[0]}", 0.97, 1.0, bind(flagged, dense[0], 0))
+        label = f"sm90, a tenth of the keys invalid, {dense[0]}"
+        yield Row(label, 0.9, None, bind(flagged, dense[0], 0.1))
+        yield Row("sm90, VSA's invalid keys, 92,160 tokens, 10 x 128", 0.9, None, padded_cubes)
         shape = Shape(common.VIDEO_TOKENS, common.HEADS, common.HEAD_DIM)
         yield Row(
             f"sm90, dynamic rows of unequal density, {shape}", 0.95, 1.0, bind(dynamic, shape)

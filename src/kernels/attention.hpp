@@ -52,7 +52,7 @@ struct QueryRun {
   std::int64_t state_in = kNone;
   std::int64_t state_out = kNone;
   /// Where a row of a dynamic mask starts in `AttentionTensors::valid`, or kNone. Key runs whose
-  /// byte in it is 0 are left out, and not read.
+  /// byte in it is 0 are left out, as if no run named them.
   std::int64_t mask_row = kNone;
 };
 

@@ -360,6 +360,26 @@ TEST_P(Attention, InvalidKeysHaveNoEffect) {
   check(scenario);
 }
 
+TEST_P(Attention, AHoleOrAnEndAtEveryRowOfAPieceInEveryTileHeight) {
+  constexpr int kPiece = 64;
+  Scenario scenario = make_scenario();
+  // The first runs of each set have fewer rows before them than would fill their pieces.
+  std::vector<std::vector<KeyRun>> lists;
+  for (int row = 0; row < kPiece; ++row) {
+    Flags hole(kPiece, 1);
+    hole[row] = 0;
+    lists.push_back({scenario.place_keys(row + 1), scenario.place_flagged_keys(hole, kPackedSet),
+                     scenario.place_flagged_keys(valid_between(kPiece, 0, row), kFlatSet)});
+  }
+  for (const int rows : kRowsOfOneTile) {
+    for (const std::vector<KeyRun>& list : lists) {
+      scenario.attend(scenario.place_queries(rows), list);
+    }
+    scenario.start_next_launch();
+  }
+  check(scenario);
+}
+
 TEST_P(Attention, ScoresInTheHundreds) {
   Scenario scenario = make_scenario();
   scenario.query_deviation = 10.0F;

@@ -14,10 +14,15 @@ struct Block128By128 {
                                 .producer_registers = 24};
 };
 
-// Two blocks share a multiprocessor, so that each follows its own list.
+// Two blocks share a multiprocessor, so that each follows its own list. This shape alone is
+// bound by its loads.
 struct Block64By128 {
-  static constexpr Shape kShape{
-      .channels = 128, .consumers = 1, .key_slots = 1, .value_slots = 2, .blocks_per_processor = 2};
+  static constexpr Shape kShape{.channels = 128,
+                                .consumers = 1,
+                                .key_slots = 1,
+                                .value_slots = 2,
+                                .blocks_per_processor = 2,
+                                .padding = Padding::EarlierRows};
 };
 
 // At 64 channels the exponentials take as long as the products, and a third consumer pays.

@@ -20,6 +20,14 @@ __device__ __forceinline__ int group_rows(const QueryRun& queries, int consumer)
   return max(0, min(queries.rows - consumer * kGroupRows, kGroupRows));
 }
 
+/// What is loaded into the rows that a short piece of keys or values leaves free.
+enum class Padding : std::uint8_t {
+  Zeros,
+  /// Those before it in the tensor, as far as there are any. TMA loads rows faster than it fills
+  /// zeros, but the producer must then clear the values.
+  EarlierRows,
+};
+
 /// A block is one producer warpgroup and `consumers` warpgroups of 64 queries each.
 struct Shape {
   int channels;
@@ -29,6 +37,7 @@ struct Shape {
   int value_slots = 3;
   int blocks_per_processor = 1;
   int producer_registers = 40;
+  Padding padding = Padding::Zeros;
 
   constexpr int threads() const { return (consumers + 1) * kGroupThreads; }
   constexpr int step_keys() const { return step_pieces * gpu::kPieceRows; }

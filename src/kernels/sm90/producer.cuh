@@ -26,7 +26,7 @@ __device__ __forceinline__ void load_piece(Buffer<kBoxesAcross, kPieces>& buffer
   }
 }
 
-template <int kBoxesAcross, int kPieces>
+template <Padding kPadding, int kBoxesAcross, int kPieces>
 __device__ __forceinline__ void load_step(Buffer<kBoxesAcross, kPieces>& buffer,
                                           const OperandMaps& operand, int batch, int head,
                                           const gpu::Piece (&pieces)[kPieces], Barrier& barrier) {
@@ -34,7 +34,9 @@ __device__ __forceinline__ void load_step(Buffer<kBoxesAcross, kPieces>& buffer,
 #pragma unroll
   for (int index = 0; index < kPieces; ++index) {
     const gpu::Piece& piece = pieces[index];
-    load_piece(buffer, index, operand, piece.set, batch, head, piece.row, piece.rows(), barrier);
+    const int end = piece.row + piece.rows();
+    const int rows = kPadding == Padding::Zeros ? piece.rows() : min(end, gpu::kPieceRows);
+    load_piece(buffer, index, operand, piece.set, batch, head, end - rows, rows, barrier);
   }
 }
 
@@ -90,8 +92,8 @@ __device__ __forceinline__ void produce_tiles_and_keys(const Parameters& paramet
         for (int index = 0; index < kShape.step_pieces; ++index) {
           shared.masks[at.slot][index] = loaded_mask(pieces[index]);
         }
-        load_step(shared.keys[at.slot], parameters.key, batch, head, pieces,
-                  shared.key_ring.filled[at.slot]);
+        load_step<kShape.padding>(shared.keys[at.slot], parameters.key, batch, head, pieces,
+                                  shared.key_ring.filled[at.slot]);
       }
       at.advance();
     }
@@ -105,7 +107,7 @@ __device__ __forceinline__ void produce_tiles_and_keys(const Parameters& paramet
   }
 }
 
-/// A weight of 0 does not cancel a NaN, so the values of invalid keys become zeros.
+/// A weight of 0 does not cancel a NaN, so the values of rows that do not count become zeros.
 template <int kBoxesAcross, int kPieces>
 __device__ __forceinline__ void clear_holes(Buffer<kBoxesAcross, kPieces>& buffer,
                                             const gpu::Piece (&pieces)[kPieces]) {
@@ -148,13 +150,14 @@ __device__ __forceinline__ void produce_values(const Parameters& parameters,
 #pragma unroll
       for (gpu::Piece& piece : pieces) {
         piece = cursor.next(parameters.problem, gpu::Operand::Value);
-        has_holes |= piece.has_holes();
+        has_holes |=
+            kShape.padding == Padding::Zeros ? piece.has_holes() : piece.mask != gpu::kFullPiece;
       }
       shared.value_ring.wait_released(at);
       Barrier& filled = shared.value_ring.filled[at.slot];
       if (elect_lane()) {
-        load_step(shared.values[at.slot], parameters.value, batch, head, pieces,
-                  has_holes ? shared.unpatched_values : filled);
+        load_step<kShape.padding>(shared.values[at.slot], parameters.value, batch, head, pieces,
+                                  has_holes ? shared.unpatched_values : filled);
       }
       if (has_holes) {
         shared.unpatched_values.wait(unpatched_parity);

@@ -12,11 +12,9 @@ import torch
 import torch.distributed as dist
 
 import seqweave
-from conftest import needs_gpu
+from conftest import STRATEGIES, needs_gpu
 from processes import gathered, run_ranks
 from support import check, checker, cuts, expand, joined, local_groups, qkv, sharded, with_text
-
-STRATEGIES = ("torus", "topology", "usp", "ring", "ulysses", "demand", "hybrid", "auto")
 
 
 def every_strategy(device, transport, nodes):
@@ -30,7 +28,10 @@ def every_strategy(device, transport, nodes):
             own = [*(x[:, span] for x in video), *text]
             mask = seqweave.BlockMask.from_dense(keep)
             # Nothing waits between these calls, so that they follow each other closely.
-            results = [group.joint_attention(*own, mask=mask, strategy=one) for one in STRATEGIES]
+            results = [
+                group.joint_attention(*own, mask=mask, strategy=strategy)
+                for strategy in (*reversed(STRATEGIES), "auto")
+            ]
             results.append(group.joint_attention(*own, mask=mask, strategy="torus", overlap=False))
             blocks = slice(span.start // 128, -(-span.stop // 128) if own[0].numel() else 0)
             rows = seqweave.masks.Rows(keep[:, :, blocks].to(device))

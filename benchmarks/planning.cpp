@@ -1,6 +1,6 @@
 // The planner's figures against their targets. It needs no GPU, and its times are CPU time.
 //
-//   planning_benchmark [--windows FILE] [--only balance|bytes|ranks|time|tokens]
+//   planning_benchmark [--windows FILE] [--only balance|bytes|orders|ranks|time|tokens]
 //   planning_benchmark --once STRATEGY --ranks COUNT
 //
 // FILE, or else $SEQWEAVE_WINDOWS, is FastVideo's assets/mask_strategy_hunyuan.json.
@@ -15,6 +15,7 @@
 #include <ctime>
 #include <limits>
 #include <map>
+#include <random>
 
 #include "base/fail.hpp"
 #include "benchmarks/heap.hpp"
@@ -203,24 +204,57 @@ void measure_time(const Model& model) {
 }
 
 /// Band masks whose densities fall geometrically from 1 to 0.01 over the heads.
-void measure_balance() {
+BlockMask bands(std::int64_t heads, std::span<const std::int32_t> token_order = {}) {
   constexpr std::int64_t kBlocks = 900;
+  std::vector<std::uint8_t> keep;
+  for (std::int64_t head = 0; head < heads; ++head) {
+    const double width = kBlocks * std::pow(0.01, ratio(head, heads - 1));
+    for (std::int64_t pair = 0; pair < kBlocks * kBlocks; ++pair) {
+      const std::int64_t distance = (pair % kBlocks - pair / kBlocks + kBlocks) % kBlocks;
+      keep.push_back(static_cast<double>(distance) < width ? 1 : 0);
+    }
+  }
+  return BlockMask::from_dense(keep, {1, heads, kBlocks, kBlocks}, 128, 128, token_order);
+}
+
+void measure_balance() {
   fmt::print("Slowest rank's work over the mean with hybrid, head densities from 0.01 to 1\n");
   for (const std::int64_t heads : {12, 24, 40}) {
-    std::vector<std::uint8_t> keep;
-    for (std::int64_t head = 0; head < heads; ++head) {
-      const double width = kBlocks * std::pow(0.01, ratio(head, heads - 1));
-      for (std::int64_t pair = 0; pair < kBlocks * kBlocks; ++pair) {
-        const std::int64_t distance = (pair % kBlocks - pair / kBlocks + kBlocks) % kBlocks;
-        keep.push_back(static_cast<double>(distance) < width ? 1 : 0);
-      }
-    }
-    const BlockMask mask = BlockMask::from_dense(keep, {1, heads, kBlocks, kBlocks}, 128, 128);
+    const BlockMask mask = bands(heads);
     for (const int ranks : {2, 4, 8, 32}) {
       const Problem problem = problem_of({.heads = heads, .head_dim = 128}, mask,
                                          Placement::contiguous(kTokens, ranks));
       show(fmt::format("  {} heads, {} ranks", heads, ranks),
            imbalance(plan_of(problem, Strategy::Hybrid)), 0, 1.05);
+    }
+  }
+}
+
+/// Token orders that leave each rank a few tokens of every block, unless a placement undoes that.
+void measure_orders() {
+  std::vector<std::int32_t> by_pixel(kTokens);
+  for (std::int64_t at = 0; at < kTokens; ++at) {
+    by_pixel[at] = static_cast<std::int32_t>(at % kGrid[0] * kGrid[1] * kGrid[2] + at / kGrid[0]);
+  }
+  std::vector<std::int32_t> shuffled = by_pixel;
+  std::ranges::shuffle(shuffled, std::mt19937(1));
+  for (const auto& [name, order] :
+       {std::pair("Each pixel's frames together", by_pixel), std::pair("Shuffled", shuffled)}) {
+    const BlockMask mask = bands(kShape.heads, order);
+    const BlockGrid grid(128, 128, order);
+    for (const int ranks : {2, 4, 8}) {
+      fmt::print("{}, on {} ranks\n", name, ranks);
+      const auto measure = [](const char* label, const Problem& problem, Strategy strategy) {
+        show(label, least_seconds(3, [&] { plan_of(problem, strategy); }));
+      };
+      const Placement in_model_order = Placement::contiguous(kTokens, ranks);
+      measure("  bands, placed, auto, s",
+              problem_of(kShape, mask, Placement::contiguous(kTokens, ranks, mask)),
+              Strategy::Auto);
+      measure("  bands, auto, s", problem_of(kShape, mask, in_model_order), Strategy::Auto);
+      measure("  a dynamic mask, demand, s",
+              {kShape, choice::holdings_of(in_model_order), {}, in_model_order, &grid},
+              Strategy::Demand);
     }
   }
 }
@@ -371,11 +405,12 @@ int run(std::span<char*> arguments) {
   const std::map<std::string, std::function<void()>> parts = {
       {"balance", measure_balance},
       {"bytes", [&] { measure_bytes(Model(path)); }},
+      {"orders", measure_orders},
       {"ranks", measure_ranks},
       {"time", [&] { measure_time(Model(path)); }},
       {"tokens", measure_tokens}};
   if (!only.empty() && !parts.contains(only)) {
-    fail("--only is '{}'; expected balance, bytes, ranks, time or tokens", only);
+    fail("--only is '{}'; expected balance, bytes, orders, ranks, time or tokens", only);
   }
   bool measured = false;
   for (const auto& [name, measure] : parts) {

@@ -110,6 +110,7 @@ inline RowKind wire_kind(const Shape& shape) {
 inline std::int64_t centre_rows(const Shape& shape) { return 3 * std::int64_t{shape.planes()}; }
 
 /// Marks keys or values that travel only where the receiver's rows of a dynamic mask name them.
+/// Row `i` is in the block of token `first_token + i`, though a block's tokens may have gaps.
 struct Gate {
   int plane = -1;  ///< Negative for rows that always travel.
   std::int32_t first_token = 0;

@@ -52,12 +52,9 @@ class Table {
       } else if (const auto only = span.layout->holder_among(pattern.bands())) {
         add_queries(queries, 0, span.layout->rows(), keys_of(*only), {});
       } else {
-        std::int64_t row = 0;
-        for_each_overlap(span.layout->tokens().ranges(), pattern.bands(),
-                         [&](TokenRange run, std::ptrdiff_t band) {
-                           add_queries(queries, row, run.size(), keys_of(band), {});
-                           row += run.size();
-                         });
+        span.layout->for_each_share(pattern.bands(), [&](auto band, auto row, auto rows) {
+          add_queries(queries, row, rows, keys_of(band), {});
+        });
       }
     }
   }
@@ -96,8 +93,10 @@ class Table {
     const std::size_t begin = keys_.size();
     for (const KeySource& source : sources_) {
       const int owner = source.keys->owner;
-      const auto add_run = [&](std::int64_t row, std::int64_t shard_row, std::int64_t rows,
+      // A piece has all of its owner's keys that are wanted, so their flags lie together too.
+      const auto add_run = [&](std::int64_t token, std::int64_t row, std::int64_t rows,
                                std::int64_t block) {
+        const std::int64_t shard_row = source.flags ? residency_.shard(owner).row_of(token) : 0;
         const plan::KeyRun next = {source.keys->rows + builder_.bytes(row),
                                    source.values->rows + builder_.bytes(row),
                                    source.flags + shard_row, static_cast<std::int32_t>(rows),
@@ -109,38 +108,29 @@ class Table {
         }
       };
       const TokenLayout& layout = *source.keys->layout;
-      const auto tokens = owner == kText ? std::span<const TokenRange>(&everything_, 1) : wanted;
-      if (!by_block && !source.flags && layout.holder_among(tokens)) {
+      const std::int64_t size = problem_.shape().key_block_size;
+      if (owner == kText || (!by_block && !source.flags && layout.holder_among(wanted))) {
         add_run(0, 0, layout.rows(), -1);
-        continue;
-      }
-      layout.for_each_run(tokens, [&](TokenRange run, std::int64_t row) {
-        const std::int64_t shard_row = source.flags ? residency_.shard(owner).row_of(run.begin) : 0;
-        if (!by_block || owner == kText) {
-          add_run(row, shard_row, run.size(), -1);
-          return;
-        }
-        for_each_block(run, problem_.shape().key_block_size, [&](auto block, TokenRange part) {
-          const std::int64_t skipped = part.begin - run.begin;
-          add_run(row + skipped, shard_row + skipped, part.size(), block);
+      } else if (by_block) {
+        layout.for_each_block_share(size, [&](auto token, auto row, auto rows) {
+          add_run(token, row, rows, token / size);
         });
-      });
+      } else {
+        layout.for_each_share(wanted, [&](auto index, auto row, auto rows) {
+          add_run(wanted[index].begin, row, rows, -1);
+        });
+      }
     }
     return {begin, keys_.size()};
   }
 
   void add_dynamic_queries(const Queries& piece, KeyList keys) {
-    std::int64_t row = 0;
-    std::int64_t mask_row = -1;
-    std::int64_t previous_block = -1;
-    for (const TokenRange run : piece.layout->tokens().ranges()) {
-      for_each_block(run, problem_.shape().query_block_size, [&](auto block, TokenRange part) {
-        mask_row += std::exchange(previous_block, block) == block ? 0 : 1;
-        add_queries(piece, row, part.size(), keys,
-                    piece.mask_rows + builder_.bytes(mask_row, RowKind::MaskRow));
-        row += part.size();
-      });
-    }
+    Address mask_row = piece.mask_rows;
+    const std::int64_t size = problem_.shape().query_block_size;
+    piece.layout->for_each_block_share(size, [&](auto, auto row, auto rows) {
+      add_queries(piece, row, rows, keys, mask_row);
+      mask_row = mask_row + builder_.bytes(1, RowKind::MaskRow);
+    });
   }
 
   void add_queries(const Queries& piece, std::int64_t row, std::int64_t rows, KeyList keys,

@@ -277,17 +277,21 @@ void Inputs::send_from_owner(int step, int owner, Wave& wave) {
 void Inputs::gather(const TokenLayout& from_layout, Address from, const TokenLayout& to_layout,
                     Address to, RowKind kind, std::vector<CopyRun>& runs, int plane) const {
   const plan::Builder& builder = draft_.builder;
-  if (&from_layout == &to_layout && plane < 0) {
-    append_run(runs, {from, to, to_layout.rows(), kind}, builder.shape());
-    return;
+  const auto add = [&](std::int64_t from_row, std::int64_t rows, plan::Gate gate) {
+    append_run(runs, {from + builder.bytes(from_row, kind), to, rows, kind, gate}, builder.shape());
+    to = to + builder.bytes(rows, kind);
+  };
+  if (plane >= 0) {
+    // Under a dynamic mask, both buffers have the whole shard.
+    from_layout.for_each_block_share(
+        builder.shape().key_block_size,
+        [&](auto token, auto row, auto rows) { add(row, rows, plan::Gate{plane} + token); });
+  } else if (from_layout.rows() == to_layout.rows()) {
+    add(0, to_layout.rows(), {});
+  } else {
+    from_layout.for_each_run(to_layout.tokens().ranges(),
+                             [&](TokenRange run, std::int64_t row) { add(row, run.size(), {}); });
   }
-  from_layout.for_each_run(to_layout.tokens().ranges(), [&](TokenRange run, std::int64_t row) {
-    append_run(
-        runs,
-        {from + builder.bytes(row, kind), to, run.size(), kind, plan::Gate{plane} + run.begin},
-        builder.shape());
-    to = to + builder.bytes(run.size(), kind);
-  });
 }
 
 }  // namespace seqweave::planner

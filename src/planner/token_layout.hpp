@@ -30,6 +30,42 @@ class TokenLayout {
     });
   }
 
+  /// Calls `visit(index, first row, rows)` for each of the `wanted` ranges that has tokens here.
+  /// Their rows lie together however scattered they are, so the cost does not grow with their runs.
+  template <class Visit>
+  void for_each_share(std::span<const TokenRange> wanted, const Visit& visit) const {
+    const auto ranges = tokens_.ranges();
+    auto want = wanted.begin();
+    auto here = ranges.begin();
+    while (want != wanted.end() && here != ranges.end()) {
+      if (want->end <= here->begin) {
+        want = first_reaching(want, wanted.end(), here->begin);
+      } else if (here->end <= want->begin) {
+        here = first_reaching(here, ranges.end(), want->begin);
+      } else {
+        const std::int64_t row = row_in(here, want->begin);
+        here = first_reaching(here, ranges.end(), want->end);
+        visit(want - wanted.begin(), row, row_in(here, want->end) - row);
+        ++want;
+      }
+    }
+  }
+
+  /// The same for blocks of that size, with `visit(first token, first row, rows)`.
+  template <class Visit>
+  void for_each_block_share(std::int64_t block_size, const Visit& visit) const {
+    const auto ranges = tokens_.ranges();
+    std::int64_t block_end = 0;
+    std::int64_t row = 0;
+    for (auto here = ranges.begin(); here != ranges.end();) {
+      const std::int64_t token = std::max(block_end, here->begin);
+      block_end = (token / block_size + 1) * block_size;
+      here = first_reaching(here, ranges.end(), block_end);
+      const std::int64_t first_row = std::exchange(row, row_in(here, block_end));
+      visit(token, first_row, row - first_row);
+    }
+  }
+
   /// Which of some sorted, disjoint ranges has all the tokens, if one does.
   std::optional<std::ptrdiff_t> holder_among(std::span<const TokenRange> ranges) const {
     const auto holder = std::ranges::lower_bound(ranges, hull_.end, {}, &TokenRange::end);
@@ -39,14 +75,28 @@ class TokenLayout {
     return holder - ranges.begin();
   }
 
-  /// `token` must be here.
+  /// That of the next token, if `token` is not here.
   std::int64_t row_of(std::int64_t token) const {
     const auto ranges = tokens_.ranges();
-    const auto holder = std::ranges::upper_bound(ranges, token, {}, &TokenRange::end);
-    return first_rows_[holder - ranges.begin()] + token - holder->begin;
+    return row_in(first_reaching(ranges.begin(), ranges.end(), token), token);
   }
 
  private:
+  using Place = std::span<const TokenRange>::iterator;
+
+  /// The first range that has `token` or later ones.
+  static Place first_reaching(Place from, Place end, std::int64_t token) {
+    return std::ranges::upper_bound(from, end, token, {}, &TokenRange::end);
+  }
+
+  /// `range` is the first that reaches `token`.
+  std::int64_t row_in(Place range, std::int64_t token) const {
+    const auto ranges = tokens_.ranges();
+    return range == ranges.end() ? rows_
+                                 : first_rows_[range - ranges.begin()] +
+                                       std::max<std::int64_t>(token - range->begin, 0);
+  }
+
   TokenSet tokens_;
   std::vector<std::int64_t> first_rows_;
   std::int64_t rows_ = 0;

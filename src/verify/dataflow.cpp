@@ -24,6 +24,22 @@ void require(const Rows& rows, Meaning meaning, int plane, TokenRange tokens) {
   }
 }
 
+/// `others` has as many rows as `keys`, and must stand for the same tokens, row by row.
+void require_beside(const std::vector<Rows>& keys, const std::vector<Rows>& others, Meaning meaning,
+                    int plane) {
+  auto other = others.begin();
+  std::int64_t skipped = 0;
+  for (const Rows& key : keys) {
+    if (skipped == other->tokens.size()) {
+      ++other;
+      skipped = 0;
+    }
+    const std::int64_t rows = std::min(key.tokens.size(), other->tokens.size() - skipped);
+    require(other->part(skipped, rows), meaning, plane, key.tokens);
+    skipped += rows;
+  }
+}
+
 Keys count_once(const TokenSet& first, const TokenSet& second) {
   const TokenSet twice = first.intersected(second);
   if (!twice.empty()) {
@@ -65,8 +81,7 @@ class Interpreter {
         const bool is_key = rows.meaning == Meaning::Key || rows.meaning == Meaning::Value;
         // Staging memory holds what any receiver needs; an arena only what its own rank does.
         const bool has_all = !rows.gated || run.from.space() == Space::Staging;
-        if (run.gate ? !has_gates_ || !is_key || !has_all ||
-                           run.gate + row != plan::Gate{rows.plane} + rows.tokens.begin
+        if (run.gate ? !has_gates_ || !is_key || !has_all || !names(run.gate + row, rows)
                      : rows.gated) {
           fail<PlanError>("the rows at {} are not those that their gate names", to_text(run.from));
         }
@@ -190,6 +205,16 @@ class Interpreter {
     return first + row * row_bytes(problem_.shape(), kind);
   }
 
+  /// Whether the gate opens each of the rows by its own block.
+  bool names(plan::Gate gate, const Rows& rows) const {
+    const std::int64_t size = problem_.shape().key_block_size;
+    const std::int64_t first = gate.first_token;
+    const bool all_in_one_block =
+        std::min(first, rows.tokens.begin) / size ==
+        (std::max(first, rows.tokens.begin) + rows.tokens.size() - 1) / size;
+    return gate.plane == rows.plane && (first == rows.tokens.begin || all_in_one_block);
+  }
+
   /// Calls `visit(address, rows)` for what a tensor and its text counterpart hold on every rank.
   template <class Visit>
   void for_each_caller_run(Space tensor, Meaning meaning, const Visit& visit) const {
@@ -257,20 +282,21 @@ class Interpreter {
     std::vector<TokenRange> ranges;
     std::int64_t total = 0;
     for (const plan::KeyRun& run : runs) {
-      std::int64_t row = 0;
-      for (const Rows& keys : contents_.read(run.key, run.rows, RowKind::Elements)) {
+      const std::vector<Rows> found = contents_.read(run.key, run.rows, RowKind::Elements);
+      for (const Rows& keys : found) {
         require(keys, Meaning::Key, plane, keys.tokens);
         check_block(queries, run, keys);
-        expect(at(run.value, row, RowKind::Elements), {Meaning::Value, plane, keys.tokens});
-        if (run.valid) {
-          const auto batch = static_cast<int>(plane / problem_.shape().heads);
-          expect(run.valid + row, {Meaning::Flag, batch, keys.tokens});
-        } else if (!padded_.intersected(TokenSet(keys.tokens)).empty()) {
+        if (!run.valid && !padded_.intersected(TokenSet(keys.tokens)).empty()) {
           fail<PlanError>("keys [{}, {}) are used without their validity flags", keys.tokens.begin,
                           keys.tokens.end);
         }
         ranges.push_back(keys.tokens);
-        row += keys.tokens.size();
+      }
+      require_beside(found, contents_.read(run.value, run.rows, RowKind::Elements), Meaning::Value,
+                     plane);
+      if (run.valid) {
+        require_beside(found, contents_.read(run.valid, run.rows, RowKind::Byte), Meaning::Flag,
+                       static_cast<int>(plane / problem_.shape().heads));
       }
       total += run.rows;
     }

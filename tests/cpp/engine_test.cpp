@@ -83,6 +83,18 @@ TEST_P(Engine, SmallCaseWithAPredictor) {
   run(given);
 }
 
+TEST_P(Engine, ScatteredTokensWithAStaticMaskAndAPredictor) {
+  Case given = Case::even(3, 150, 3, 64);
+  given.shape.text_tokens = 5;
+  given.holdings[1].padded = true;
+  given.scatter(1);
+  Case masked = given;
+  masked.draw_mask(2, 0.4, 64, 48);
+  run(masked);
+  dynamic_mask_ = Predictor::top_p(1, BlockGrid(64, 48));
+  run(given);
+}
+
 TEST_P(Engine, TextTooShortForWavesOfItsOwn) {
   Case given = Case::even(3, 256, 12, 16);
   given.shape.text_tokens = 1;

@@ -71,6 +71,38 @@ TEST(Planner, DynamicMasksAndTheirPredictionsVerify) {
   }
 }
 
+TEST(Planner, ScatteredTokensVerify) {
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Case drawn = Case::random(seed, 150);
+    drawn.scatter(seed);
+    const Fabric fabric = any_fabric(drawn.ranks(), seed);
+    for (const Strategy strategy : kStrategies) {
+      EXPECT_NO_THROW(proved_plan(drawn.problem(), fabric, strategy));
+      if (drawn.mask) {
+        EXPECT_NO_THROW(proved_plan(drawn.dynamic_problem(), fabric, strategy));
+      }
+    }
+  }
+}
+
+TEST(Planner, ScatteredKeysOfADynamicMaskTravelByBlock) {
+  Case given = Case::even(4, 256, 2, 16);
+  given.query_block = given.key_block = 128;
+  given.scatter(1);
+  const plan::Plan plan =
+      proved_plan(given.dynamic_problem(), Fabric::uniform(4, 1, Route::Direct), Strategy::Demand);
+  std::int64_t gated_runs = 0;
+  for (const plan::Operation& operation : plan.operations) {
+    if (const auto* const copy = std::get_if<plan::Copy>(&operation.action)) {
+      gated_runs += std::ranges::count_if(
+          copy->runs, [](const plan::CopyRun& run) { return static_cast<bool>(run.gate); });
+    }
+  }
+  // Keys and values, of 2 heads and 8 blocks, from 4 ranks to 3 others.
+  EXPECT_EQ(gated_runs, 2 * 2 * 8 * 4 * 3);
+}
+
 TEST(Planner, WithoutOverlapAttentionWaitsForAllTransfersBeforeIt) {
   const Problem problem = Case::even(2, 4096, 8, 64).problem();
   const plan::Plan plan =

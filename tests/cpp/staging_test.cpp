@@ -66,6 +66,16 @@ TEST(Staging, GatedAndCodedRowsGoUpOnce) {
   }
 }
 
+TEST(Staging, ScatteredGatedRowsGoUpOnce) {
+  for (const std::int64_t tokens_each : kShardSizes) {
+    Case dense = Case::even(kStagingRanks, tokens_each, 6, 64);
+    dense.query_block = dense.key_block = 96;
+    dense.scatter(1);
+    EXPECT_EQ(rows_going_up(staged_demand(dense.dynamic_problem())),
+              2 * dense.tokens() * dense.shape.planes());
+  }
+}
+
 TEST(Staging, RowsFromTheCallersTensorsGoUpOnce) {
   const Case dense = Case::even(kStagingRanks, 8192, 6, 128);
   const plan::Plan plan = staged_demand(dense.problem());

@@ -100,6 +100,17 @@ TEST_F(BrokenPlan, ValuesOfOtherKeys) {
   EXPECT_PRED_FORMAT2(IsSubstring, "expected values", verdict());
 }
 
+TEST_F(BrokenPlan, TheFlagsOfOtherKeys) {
+  for (plan::Operation& operation : plan_.operations) {
+    if (auto* const launch = std::get_if<plan::Attend>(&operation.action)) {
+      for (plan::KeyRun& run : launch->keys) {
+        run.valid = run.valid + (run.valid.offset_bytes() > 0 ? -1 : 0);
+      }
+    }
+  }
+  EXPECT_PRED_FORMAT2(IsSubstring, "expected flags", verdict());
+}
+
 TEST_F(BrokenPlan, PaddedKeysWithoutTheirFlags) {
   for (plan::KeyRun& run : attend().keys) {
     run.valid = {};
@@ -146,6 +157,22 @@ TEST_F(BrokenDynamicPlan, AGateForOtherTokens) {
   for (plan::CopyRun& run : std::get<plan::Copy>(find<plan::Copy>(Lane::Receive).action).runs) {
     run.gate = run.gate + 32;
   }
+  EXPECT_PRED_FORMAT2(IsSubstring, "not those that their gate names", verdict());
+}
+
+TEST_F(BrokenDynamicPlan, AGateThatTakesScatteredRowsIntoTheNextBlock) {
+  Case scattered = make_case();
+  scattered.scatter(1);
+  problem_ = scattered.dynamic_problem();
+  plan_ = proved_plan(problem_, Fabric::uniform(3, 64, Route::Direct), planner::Strategy::Demand);
+  auto& runs = std::get<plan::Copy>(find<plan::Copy>(Lane::Send).action).runs;
+  const auto gated = std::ranges::find(runs, 0, [](auto& run) { return run.gate.plane; });
+  ASSERT_NE(gated, runs.end());
+  plan::CopyRun& run = *gated;
+  // The run has a rank's part of the first block of 32, and may claim any place in that.
+  run.gate.first_token = static_cast<std::int32_t>(32 - run.rows);
+  EXPECT_NO_THROW(verify::verify(problem_, plan_));
+  run.gate = run.gate + 1;
   EXPECT_PRED_FORMAT2(IsSubstring, "not those that their gate names", verdict());
 }
 

@@ -192,6 +192,25 @@ def test_demand_fetches_only_what_the_callers_rows_name(device, transport, route
         assert [one.bytes_sent for one in stats] == (blocks.sum(0) * block_bytes).tolist()
 
 
+def test_demand_fetches_by_block_when_all_ranks_share_each(device):
+    tensors, order = qkv(1024, device=device), torch.randperm(1024)
+    keep = torch.rand(1, 4, 16, 16, device=device) < 0.05
+    # Tokens by block and by the rank that holds them.
+    held = torch.nn.functional.one_hot(order // 256).reshape(16, 64, 4).sum(1)
+    assert held.all()
+
+    def call(group):
+        own = [x.chunk(4, 1)[group.rank] for x in tensors]
+        rows = Rows(keep, 64, token_order=order)
+        return group.attention(*own, mask=rows, strategy="demand"), group.stats().bytes_received
+
+    with local_groups(device, 4) as groups:
+        outs, received = zip(*on_ranks(groups, call), strict=True)
+    check(*(x[:, order] for x in (torch.cat(outs, 1), *tensors)), allowed=expand(keep, 64, 1024))
+    heads_by_block = keep[0].any(1).sum(0).cpu()
+    assert list(received) == (heads_by_block @ (64 - held) * 2 * 64 * 2).tolist()
+
+
 @needs_gpu
 def test_more_key_lists_than_one_batch_holds():
     q, k, v = qkv(16384, 8, device="cuda")

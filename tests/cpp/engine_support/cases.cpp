@@ -12,6 +12,21 @@
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
+namespace {
+
+/// Gives the ranks their numbers of tokens, in the order that `permute` leaves them in.
+template <class Permute>
+Placement dealt(const Case& given, const Permute& permute) {
+  PlacementData data{std::vector<std::int32_t>(given.tokens()), {0}};
+  std::iota(data.tokens.begin(), data.tokens.end(), 0);
+  permute(data.tokens);
+  for (const Holding& holding : given.holdings) {
+    data.edges.push_back(data.edges.back() + holding.tokens);
+  }
+  return finish_placement(data);
+}
+
+}  // namespace
 
 Case Case::even(int ranks, std::int64_t tokens_each, std::int64_t heads, std::int64_t head_dim) {
   return {.shape = {.heads = heads, .head_dim = head_dim},
@@ -42,16 +57,11 @@ Case Case::random(std::uint64_t seed, std::int64_t most_tokens_each) {
     drawn.draw_mask(mask_seed, density, query_size, 7 + up_to(100));
   }
   if (one_in(3)) {
-    PlacementData data{std::vector<std::int32_t>(drawn.tokens()), {0}};
-    std::iota(data.tokens.begin(), data.tokens.end(), 0);
-    for (int cut = 0; cut < 4 && drawn.tokens() > 0; ++cut) {
-      const std::int64_t length = up_to(drawn.tokens());
-      std::reverse(data.tokens.begin(), data.tokens.begin() + length);
-    }
-    for (const Holding& holding : drawn.holdings) {
-      data.edges.push_back(data.edges.back() + holding.tokens);
-    }
-    drawn.placement = finish_placement(data);
+    drawn.placement = dealt(drawn, [&](std::vector<std::int32_t>& all) {
+      for (int cut = 0; cut < 4 && drawn.tokens() > 0; ++cut) {
+        std::reverse(all.begin(), all.begin() + up_to(drawn.tokens()));
+      }
+    });
   }
   return drawn;
 }
@@ -66,6 +76,12 @@ void Case::draw_mask(std::uint64_t seed, double density, std::int64_t query_size
   keep.resize(shape.planes() * extents[2] * extents[3]);
   std::ranges::generate(keep, [&] { return static_cast<double>(generator()) < density * 0x1p32; });
   mask = BlockMask::from_dense(keep, extents, query_size, key_size);
+}
+
+void Case::scatter(std::uint64_t seed) {
+  placement = dealt(*this, [&](std::vector<std::int32_t>& all) {
+    std::ranges::shuffle(all, std::mt19937_64(seed));
+  });
 }
 
 std::int64_t Case::tokens() const {

@@ -33,6 +33,8 @@ struct Case {
 
   void draw_mask(std::uint64_t seed, double density, std::int64_t query_size,
                  std::int64_t key_size);
+  /// Deals the tokens out at random, so that every rank has a few of each block.
+  void scatter(std::uint64_t seed);
 
   int ranks() const { return static_cast<int>(holdings.size()); }
   std::int64_t tokens() const;

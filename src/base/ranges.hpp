@@ -29,24 +29,36 @@ using BlockRange = Range<struct BlockUnit>;
 /// Physical: bytes of one memory.
 using ByteRange = Range<struct ByteUnit>;
 
+/// The first of some sorted, disjoint ranges that has `position` or later ones.
+template <class Place>
+Place first_reaching(Place from, Place end, std::int64_t position) {
+  return std::partition_point(from, end, [=](auto range) { return range.end <= position; });
+}
+
+/// Advances in two lists of such ranges until both are at an overlap. Returns whether there is one.
+template <class Place>
+bool seek_overlap(Place& left, Place left_end, Place& right, Place right_end) {
+  while (left != left_end && right != right_end) {
+    if (left->end <= right->begin) {
+      left = first_reaching(left, left_end, right->begin);
+    } else if (right->end <= left->begin) {
+      right = first_reaching(right, right_end, left->begin);
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
 /// Calls `visit(overlap, index in second)` for each overlap of two sorted lists of disjoint ranges.
 template <class Interval, class Visit>
 void for_each_overlap(std::span<const Interval> first, std::span<const Interval> second,
                       const Visit& visit) {
   auto left = first.begin();
   auto right = second.begin();
-  const auto skip_to = [](auto from, auto end, std::int64_t position) {
-    return std::partition_point(from, end, [=](Interval range) { return range.end <= position; });
-  };
-  while (left != first.end() && right != second.end()) {
-    if (left->end <= right->begin) {
-      left = skip_to(left, first.end(), right->begin);
-    } else if (right->end <= left->begin) {
-      right = skip_to(right, second.end(), left->begin);
-    } else {
-      visit(left->overlap(*right), right - second.begin());
-      ++(left->end <= right->end ? left : right);
-    }
+  while (seek_overlap(left, first.end(), right, second.end())) {
+    visit(left->overlap(*right), right - second.begin());
+    ++(left->end <= right->end ? left : right);
   }
 }
 

@@ -37,17 +37,10 @@ class TokenLayout {
     const auto ranges = tokens_.ranges();
     auto want = wanted.begin();
     auto here = ranges.begin();
-    while (want != wanted.end() && here != ranges.end()) {
-      if (want->end <= here->begin) {
-        want = first_reaching(want, wanted.end(), here->begin);
-      } else if (here->end <= want->begin) {
-        here = first_reaching(here, ranges.end(), want->begin);
-      } else {
-        const std::int64_t row = row_in(here, want->begin);
-        here = first_reaching(here, ranges.end(), want->end);
-        visit(want - wanted.begin(), row, row_in(here, want->end) - row);
-        ++want;
-      }
+    for (; seek_overlap(want, wanted.end(), here, ranges.end()); ++want) {
+      const std::int64_t row = row_in(here, want->begin);
+      here = first_reaching(here, ranges.end(), want->end);
+      visit(want - wanted.begin(), row, row_in(here, want->end) - row);
     }
   }
 
@@ -82,15 +75,8 @@ class TokenLayout {
   }
 
  private:
-  using Place = std::span<const TokenRange>::iterator;
-
-  /// The first range that has `token` or later ones.
-  static Place first_reaching(Place from, Place end, std::int64_t token) {
-    return std::ranges::upper_bound(from, end, token, {}, &TokenRange::end);
-  }
-
   /// `range` is the first that reaches `token`.
-  std::int64_t row_in(Place range, std::int64_t token) const {
+  std::int64_t row_in(std::span<const TokenRange>::iterator range, std::int64_t token) const {
     const auto ranges = tokens_.ranges();
     return range == ranges.end() ? rows_
                                  : first_rows_[range - ranges.begin()] +

@@ -46,8 +46,7 @@ def test_on_threads(device, seed):
         options["transport"] = draw.choice(["staged", "ipc"])
         options["kernel"] = draw.choice(["auto", "auto", "sm80"])
     calls = draw_calls(seed, ranks, device)
-    # The others wait while rank 0 proves a plan, for half a minute with the tokens of seed 240.
-    with local_groups(device, ranks, timeout=180, **options) as groups:
+    with local_groups(device, ranks, **options) as groups:
         bound = [[call.bind(group) for call in calls] for group in groups]
         check(calls, on_ranks(groups, lambda group: [make() for make in bound[group.rank]]))
 

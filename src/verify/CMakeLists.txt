@@ -1,3 +1,3 @@
 seqweave_layer(verify
-  SOURCES contents.cpp dataflow.cpp messages.cpp races.cpp structure.cpp verify.cpp
+  SOURCES contents.cpp dataflow.cpp messages.cpp races.cpp seating.cpp structure.cpp verify.cpp
   USES seqweave_plan)

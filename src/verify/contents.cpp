@@ -32,7 +32,7 @@ std::string to_string(Meaning meaning) {
 }
 
 void Contents::write(plan::Address address, const Rows& rows) {
-  const ByteRange bytes = address.span(rows.tokens.size() * row_bytes(shape_, rows.kind()));
+  const ByteRange bytes = address.span(rows.seats.size() * row_bytes(shape_, rows.kind()));
   memory_.assign(bytes, {rows, bytes.begin});
 }
 
@@ -50,8 +50,8 @@ std::vector<Rows> Contents::read(plan::Address address, std::int64_t rows, RowKi
     if (!found.empty() && found.back().meaning == next.meaning &&
         found.back().plane == next.plane && found.back().keys == next.keys &&
         found.back().gated == next.gated && found.back().centred_by == next.centred_by &&
-        found.back().tokens.end == next.tokens.begin) {
-      found.back().tokens.end = next.tokens.end;
+        found.back().seats.end == next.seats.begin) {
+      found.back().seats.end = next.seats.end;
     } else {
       found.push_back(next);
     }

@@ -6,6 +6,7 @@
 
 #include "plan/plan.hpp"
 #include "verify/byte_map.hpp"
+#include "verify/seating.hpp"
 
 namespace seqweave::verify {
 
@@ -28,9 +29,9 @@ std::string to_string(Meaning meaning);
 /// What some consecutive rows stand for.
 struct Rows {
   Meaning meaning = Meaning::Garbage;
-  int plane = 0;      ///< The batch, for flags; the owner, for summaries and centres.
-  TokenRange tokens;  ///< Blocks, for mask rows; bytes, for summaries.
-  std::shared_ptr<const TokenSet> keys;  ///< For a state: the keys that it has counted.
+  int plane = 0;    ///< The batch, for flags; the owner, for summaries and centres.
+  SeatRange seats;  ///< Blocks, for mask rows; bytes, for summaries.
+  std::shared_ptr<const SeatSet> keys;  ///< For a state: the keys that it has counted.
   bool gated = false;   ///< Whether only the blocks that this rank's own queries name are here.
   int centred_by = -1;  ///< For coded rows: the rank whose centre was taken off.
 
@@ -38,7 +39,7 @@ struct Rows {
 
   /// The `rows` after the first `skipped`.
   Rows part(std::int64_t skipped, std::int64_t rows) const {
-    return {meaning, plane, {tokens.begin + skipped, tokens.begin + skipped + rows},
+    return {meaning, plane, {seats.begin + skipped, seats.begin + skipped + rows},
             keys,    gated, centred_by};
   }
 };

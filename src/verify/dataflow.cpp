@@ -13,14 +13,13 @@ namespace {
 using plan::Address;
 using plan::RowKind;
 using plan::Space;
-using Keys = std::shared_ptr<const TokenSet>;
+using Keys = std::shared_ptr<const SeatSet>;
 
-void require(const Rows& rows, Meaning meaning, int plane, TokenRange tokens) {
-  if (rows.meaning != meaning || rows.plane != plane || rows.tokens != tokens) {
-    fail<PlanError>(
-        "found {} of plane {}, tokens [{}, {}); expected {} of plane {}, tokens [{}, {})",
-        to_string(rows.meaning), rows.plane, rows.tokens.begin, rows.tokens.end, to_string(meaning),
-        plane, tokens.begin, tokens.end);
+void require(const Rows& rows, Meaning meaning, int plane, SeatRange seats) {
+  if (rows.meaning != meaning || rows.plane != plane || rows.seats != seats) {
+    fail<PlanError>("found {} of plane {}, seats [{}, {}); expected {} of plane {}, seats [{}, {})",
+                    to_string(rows.meaning), rows.plane, rows.seats.begin, rows.seats.end,
+                    to_string(meaning), plane, seats.begin, seats.end);
   }
 }
 
@@ -30,39 +29,39 @@ void require_beside(const std::vector<Rows>& keys, const std::vector<Rows>& othe
   auto other = others.begin();
   std::int64_t skipped = 0;
   for (const Rows& key : keys) {
-    if (skipped == other->tokens.size()) {
+    if (skipped == other->seats.size()) {
       ++other;
       skipped = 0;
     }
-    const std::int64_t rows = std::min(key.tokens.size(), other->tokens.size() - skipped);
-    require(other->part(skipped, rows), meaning, plane, key.tokens);
+    const std::int64_t rows = std::min(key.seats.size(), other->seats.size() - skipped);
+    require(other->part(skipped, rows), meaning, plane, key.seats);
     skipped += rows;
   }
 }
 
-Keys count_once(const TokenSet& first, const TokenSet& second) {
-  const TokenSet twice = first.intersected(second);
+Keys count_once(const SeatSet& first, const SeatSet& second) {
+  const SeatSet twice = first.intersected(second);
   if (!twice.empty()) {
     fail<PlanError>("keys [{}, {}) are counted twice", twice.ranges()[0].begin,
                     twice.ranges()[0].end);
   }
-  return std::make_shared<const TokenSet>(first.united(second));
+  return std::make_shared<const SeatSet>(first.united(second));
 }
 
 /// Runs a plan on meanings instead of numbers.
 class Interpreter {
  public:
   Interpreter(const Problem& problem, bool has_gates)
-      : problem_(problem), has_gates_(has_gates), contents_(problem.shape()) {
+      : problem_(problem), has_gates_(has_gates), seating_(problem), contents_(problem.shape()) {
     const auto write = [&](Address address, const Rows& rows) { contents_.write(address, rows); };
     for_each_caller_run(Space::Query, Meaning::Query, write);
     for_each_caller_run(Space::Key, Meaning::Key, write);
     for_each_caller_run(Space::Value, Meaning::Value, write);
     for_each_caller_run(Space::Valid, Meaning::Flag, write);
-    padded_ = TokenSet(problem.shape().text_padded ? problem.text() : TokenRange{});
+    padded_ = SeatSet(problem.shape().text_padded ? seating_.text() : SeatRange{});
     for (int rank = 0; rank < problem.ranks(); ++rank) {
       if (problem.shard(rank).padded) {
-        padded_ = padded_.united(problem.shard(rank).tokens);
+        padded_ = padded_.united(SeatSet(seating_.shard(rank)));
       }
       Address address(rank, Space::MaskRows, 0);
       for (int plane = 0; plane < problem.shape().planes(); ++plane) {
@@ -87,7 +86,7 @@ class Interpreter {
         }
         rows.gated = static_cast<bool>(run.gate);
         contents_.write(at(run.to, row, run.kind), rows);
-        row += rows.tokens.size();
+        row += rows.seats.size();
       }
     }
   }
@@ -103,9 +102,9 @@ class Interpreter {
       }
       std::int64_t row = 0;
       for (const Rows& queries : contents_.read(run.query, run.rows, RowKind::Elements)) {
-        require(queries, Meaning::Query, run.plane, queries.tokens);
-        check_mask_row(run, queries.tokens);
-        std::vector<Rows> states = {{Meaning::State, run.plane, queries.tokens, keys}};
+        require(queries, Meaning::Query, run.plane, queries.seats);
+        check_mask_row(run, queries.seats);
+        std::vector<Rows> states = {{Meaning::State, run.plane, queries.seats, keys}};
         if (run.state_in) {
           states = combine(states, at(run.state_in, row, RowKind::State));
         }
@@ -115,7 +114,7 @@ class Interpreter {
           } else {
             finish(state, at(run.output, row, RowKind::Elements), at(run.lse, row, RowKind::Lse));
           }
-          row += state.tokens.size();
+          row += state.seats.size();
         }
       }
     }
@@ -130,7 +129,7 @@ class Interpreter {
       std::int64_t row = 0;
       for (const Rows& state : states) {
         finish(state, at(run.output, row, RowKind::Elements), at(run.lse, row, RowKind::Lse));
-        row += state.tokens.size();
+        row += state.seats.size();
       }
     }
   }
@@ -179,7 +178,7 @@ class Interpreter {
         expect(run.centre, {Meaning::Centre, owner, {row, row + 1}});
         rows.centred_by = code.encodes() ? owner : -1;
         contents_.write(to, rows);
-        to = at(to, rows.tokens.size(), written);
+        to = at(to, rows.seats.size(), written);
       }
     }
   }
@@ -208,42 +207,45 @@ class Interpreter {
   /// Whether the gate opens each of the rows by its own block.
   bool names(plan::Gate gate, const Rows& rows) const {
     const std::int64_t size = problem_.shape().key_block_size;
-    const std::int64_t first = gate.first_token;
-    const bool all_in_one_block =
-        std::min(first, rows.tokens.begin) / size ==
-        (std::max(first, rows.tokens.begin) + rows.tokens.size() - 1) / size;
-    return gate.plane == rows.plane && (first == rows.tokens.begin || all_in_one_block);
+    std::int64_t first = gate.first_token;
+    bool all_named = gate.plane == rows.plane;
+    seating_.for_each_run(rows.seats, [&](TokenRange run) {
+      const bool all_in_one_block =
+          std::min(first, run.begin) / size == (std::max(first, run.begin) + run.size() - 1) / size;
+      all_named = all_named && (first == run.begin || all_in_one_block);
+      first += run.size();
+    });
+    return all_named;
   }
 
   /// Calls `visit(address, rows)` for what a tensor and its text counterpart hold on every rank.
   template <class Visit>
   void for_each_caller_run(Space tensor, Meaning meaning, const Visit& visit) const {
     const Shape& shape = problem_.shape();
-    const TokenSet text(problem_.text());
     for (int rank = 0; rank < problem_.ranks(); ++rank) {
       for (const bool is_text : {false, true}) {
         const bool flags = meaning == Meaning::Flag;
         if (flags && !(is_text ? shape.text_padded : problem_.shard(rank).padded)) {
           continue;
         }
-        Address address(rank, text_if(is_text, tensor), 0);
-        for (int plane = 0; plane < (flags ? shape.batch : shape.planes()); ++plane) {
-          for (const TokenRange run : (is_text ? text : problem_.shard(rank).tokens).ranges()) {
-            visit(address, Rows{meaning, plane, run, nullptr});
-            address = at(address, run.size(), row_kind(tensor));
-          }
+        const Address first(rank, text_if(is_text, tensor), 0);
+        const SeatRange seats = is_text ? seating_.text() : seating_.shard(rank);
+        const std::int64_t planes = flags ? shape.batch : shape.planes();
+        for (int plane = 0; plane < planes && !seats.empty(); ++plane) {
+          visit(at(first, plane * seats.size(), row_kind(tensor)),
+                Rows{meaning, plane, seats, nullptr});
         }
       }
     }
   }
 
   void expect(Address address, const Rows& wanted) {
-    const auto found = contents_.read(address, wanted.tokens.size(), wanted.kind());
-    require(found.front(), wanted.meaning, wanted.plane, wanted.tokens);
+    const auto found = contents_.read(address, wanted.seats.size(), wanted.kind());
+    require(found.front(), wanted.meaning, wanted.plane, wanted.seats);
   }
 
   /// Under a dynamic mask, every query but the text's must use the row of its own block.
-  void check_mask_row(const plan::QueryRun& run, TokenRange queries) {
+  void check_mask_row(const plan::QueryRun& run, SeatRange queries) {
     const bool wants_row = problem_.is_dynamic() && queries.begin < problem_.tokens();
     if (wants_row != static_cast<bool>(run.mask_row) ||
         (wants_row && queries.end > problem_.tokens())) {
@@ -253,44 +255,52 @@ class Interpreter {
     if (!wants_row) {
       return;
     }
-    for_each_block(queries, problem_.shape().query_block_size, [&](std::int64_t block, TokenRange) {
-      expect(run.mask_row, {Meaning::MaskRow, run.plane, {block, block + 1}});
+    seating_.for_each_run(queries, [&](TokenRange tokens) {
+      for_each_block(tokens, problem_.shape().query_block_size, [&](std::int64_t block, auto) {
+        expect(run.mask_row, {Meaning::MaskRow, run.plane, {block, block + 1}});
+      });
     });
-    const TokenSet& own = problem_.shard(run.query.rank()).tokens;
-    if (has_gates_ && own.intersected(TokenSet(queries)).size() != queries.size()) {
+    if (has_gates_ && seating_.shard(run.query.rank()).overlap(queries) != queries) {
       fail<PlanError>("gates open for a rank's own queries, and [{}, {}) are not", queries.begin,
                       queries.end);
     }
   }
 
-  /// A mask row must switch keys by their own block, and only a mask row makes gated keys safe.
-  void check_block(const plan::QueryRun& queries, const plan::KeyRun& run, const Rows& keys) {
-    const bool switched = queries.mask_row && keys.tokens.begin < problem_.tokens();
+  bool lie_in_block(SeatRange keys, std::int64_t index) const {
     const std::int64_t size = problem_.shape().key_block_size;
     const TokenRange block =
-        TokenRange{run.block * size, (run.block + 1) * size}.overlap({0, problem_.tokens()});
-    if (switched ? block.overlap(keys.tokens) != keys.tokens
+        TokenRange{index * size, (index + 1) * size}.overlap({0, problem_.tokens()});
+    bool inside = true;
+    seating_.for_each_run(keys,
+                          [&](TokenRange run) { inside = inside && block.overlap(run) == run; });
+    return inside;
+  }
+
+  /// A mask row must switch keys by their own block, and only a mask row makes gated keys safe.
+  void check_block(const plan::QueryRun& queries, const plan::KeyRun& run, const Rows& keys) {
+    const bool switched = queries.mask_row && keys.seats.begin < problem_.tokens();
+    if (switched ? !lie_in_block(keys.seats, run.block)
                  : keys.gated || (queries.mask_row && run.block >= 0)) {
       fail<PlanError>("keys [{}, {}) are not switched by their own block of the mask",
-                      keys.tokens.begin, keys.tokens.end);
+                      keys.seats.begin, keys.seats.end);
     }
   }
 
   /// The tokens of a list of keys, each checked to come with its own value and flag.
   Keys read_keys(const plan::QueryRun& queries, std::span<const plan::KeyRun> runs) {
     const int plane = queries.plane;
-    std::vector<TokenRange> ranges;
+    std::vector<SeatRange> ranges;
     std::int64_t total = 0;
     for (const plan::KeyRun& run : runs) {
       const std::vector<Rows> found = contents_.read(run.key, run.rows, RowKind::Elements);
       for (const Rows& keys : found) {
-        require(keys, Meaning::Key, plane, keys.tokens);
+        require(keys, Meaning::Key, plane, keys.seats);
         check_block(queries, run, keys);
-        if (!run.valid && !padded_.intersected(TokenSet(keys.tokens)).empty()) {
-          fail<PlanError>("keys [{}, {}) are used without their validity flags", keys.tokens.begin,
-                          keys.tokens.end);
+        if (!run.valid && !padded_.intersected(SeatSet(keys.seats)).empty()) {
+          fail<PlanError>("keys [{}, {}) are used without their validity flags", keys.seats.begin,
+                          keys.seats.end);
         }
-        ranges.push_back(keys.tokens);
+        ranges.push_back(keys.seats);
       }
       require_beside(found, contents_.read(run.value, run.rows, RowKind::Elements), Meaning::Value,
                      plane);
@@ -300,7 +310,7 @@ class Interpreter {
       }
       total += run.rows;
     }
-    auto keys = std::make_shared<const TokenSet>(std::move(ranges));
+    auto keys = std::make_shared<const SeatSet>(std::move(ranges));
     if (keys->size() != total) {
       fail<PlanError>("{} keys of plane {} are counted twice", total - keys->size(), plane);
     }
@@ -312,10 +322,10 @@ class Interpreter {
     std::vector<Rows> combined;
     for (const Rows& state : states) {
       std::int64_t row = 0;
-      for (Rows other : contents_.read(address, state.tokens.size(), RowKind::State)) {
-        require(other, Meaning::State, state.plane, state.part(row, other.tokens.size()).tokens);
+      for (Rows other : contents_.read(address, state.seats.size(), RowKind::State)) {
+        require(other, Meaning::State, state.plane, state.part(row, other.seats.size()).seats);
         other.keys = count_once(*state.keys, *other.keys);
-        row += other.tokens.size();
+        row += other.seats.size();
         combined.push_back(other);
       }
       address = at(address, row, RowKind::State);
@@ -324,37 +334,49 @@ class Interpreter {
   }
 
   void finish(const Rows& state, Address output, Address lse) {
-    const auto require_keys = [&](TokenRange queries, const TokenSet& kept) {
-      TokenSet wanted = kept.intersected(TokenSet(TokenRange{0, problem_.tokens()}));
-      wanted.append(problem_.text());
+    const auto require_keys = [&](const SeatSet& wanted) {
       if (wanted != *state.keys) {
         const std::int64_t right = wanted.intersected(*state.keys).size();
         fail<PlanError>(
-            "queries [{}, {}) of plane {} finish with {} keys missing and {} that the "
+            "of queries [{}, {}) of plane {}, some finish with {} keys missing and {} that the "
             "mask does not keep",
-            queries.begin, queries.end, state.plane, wanted.size() - right,
+            state.seats.begin, state.seats.end, state.plane, wanted.size() - right,
             state.keys->size() - right);
       }
     };
-    const Pattern& pattern = problem_.pattern(state.plane);
-    const TokenSet video(state.tokens.overlap({0, problem_.tokens()}));
-    for_each_overlap(video.ranges(), pattern.bands(), [&](TokenRange queries, auto band) {
-      require_keys(queries, pattern.keys(band));
+    const auto bands = problem_.pattern(state.plane).bands();
+    std::ptrdiff_t checked = -1;
+    seating_.for_each_run(state.seats.overlap({0, problem_.tokens()}), [&](const TokenRange run) {
+      for_each_overlap(std::span(&run, 1), bands, [&](TokenRange, std::ptrdiff_t band) {
+        if (std::exchange(checked, band) != band) {
+          require_keys(kept_for(state.plane, band));
+        }
+      });
     });
-    if (const TokenRange text = state.tokens.overlap(problem_.text()); !text.empty()) {
-      require_keys(text, TokenSet(TokenRange{0, problem_.tokens()}));
+    if (!state.seats.overlap(seating_.text()).empty()) {
+      require_keys(SeatSet(SeatRange{0, seating_.text().end}));
     }
-    contents_.write(output, {Meaning::Output, state.plane, state.tokens});
+    contents_.write(output, {Meaning::Output, state.plane, state.seats});
     if (lse) {
-      contents_.write(lse, {Meaning::Lse, state.plane, state.tokens});
+      contents_.write(lse, {Meaning::Lse, state.plane, state.seats});
     }
+  }
+
+  const SeatSet& kept_for(int plane, std::ptrdiff_t band) {
+    const auto [entry, added] = kept_.try_emplace({problem_.pattern_index(plane), band});
+    if (added) {
+      entry->second = seating_.with_text(problem_.pattern(plane).keys(band));
+    }
+    return entry->second;
   }
 
   const Problem& problem_;
   bool has_gates_;
+  Seating seating_;
+  std::map<std::pair<int, std::ptrdiff_t>, SeatSet> kept_;  ///< By pattern and band.
   Contents contents_;
   std::set<int> chosen_;  ///< The ranks that have chosen their blocks.
-  TokenSet padded_;       ///< The tokens that have validity flags.
+  SeatSet padded_;        ///< The tokens that have validity flags.
 };
 
 }  // namespace

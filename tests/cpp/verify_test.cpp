@@ -22,6 +22,12 @@ class BrokenPlan : public ::testing::Test {
     return given;
   }
 
+  static Case scattered_case(std::uint64_t seed) {
+    Case given = make_case();
+    given.scatter(seed);
+    return given;
+  }
+
   std::string verdict() const {
     return message_of<verify::PlanError>([&] { verify::verify(problem_, plan_); });
   }
@@ -76,6 +82,28 @@ TEST_F(BrokenPlan, ATileThatTheMaskDrops) {
   const std::string message = verdict();
   EXPECT_PRED_FORMAT2(IsSubstring, "that the mask does not keep", message);
   EXPECT_PRED_FORMAT2(::testing::IsNotSubstring, " 0 that the mask", message);
+}
+
+TEST_F(BrokenPlan, ScatteredQueriesWithTheKeysOfTheBlockBefore) {
+  problem_ = scattered_case(1).problem();
+  plan_ = proved_plan(problem_, plan_.fabric, planner::Strategy::Demand);
+  // The run grows by one row, after many that it does have the keys for.
+  auto& queries = attend().queries;
+  const std::int64_t bytes = row_bytes(problem_.shape(), plan::RowKind::Elements);
+  const auto run = std::ranges::adjacent_find(queries, [&](auto& first, auto& second) {
+    return first.plane == second.plane && first.query + first.rows * bytes == second.query;
+  });
+  ASSERT_NE(run, queries.end());
+  ++run->rows;
+  EXPECT_PRED_FORMAT2(
+      IsSubstring, "that the mask does not keep",
+      message_of<verify::PlanError>([&] { verify::check_dataflow(problem_, plan_); }));
+}
+
+TEST_F(BrokenPlan, APlanForTokensScatteredInAnotherWay) {
+  plan_ = proved_plan(scattered_case(1).problem(), plan_.fabric, planner::Strategy::Ulysses);
+  problem_ = scattered_case(2).problem();
+  EXPECT_PRED_FORMAT2(IsSubstring, "that the mask does not keep", verdict());
 }
 
 TEST_F(BrokenPlan, AStepRepeatedOnAState) {
@@ -161,9 +189,7 @@ TEST_F(BrokenDynamicPlan, AGateForOtherTokens) {
 }
 
 TEST_F(BrokenDynamicPlan, AGateThatTakesScatteredRowsIntoTheNextBlock) {
-  Case scattered = make_case();
-  scattered.scatter(1);
-  problem_ = scattered.dynamic_problem();
+  problem_ = scattered_case(1).dynamic_problem();
   plan_ = proved_plan(problem_, Fabric::uniform(3, 64, Route::Direct), planner::Strategy::Demand);
   auto& runs = std::get<plan::Copy>(find<plan::Copy>(Lane::Send).action).runs;
   const auto gated = std::ranges::find(runs, 0, [](auto& run) { return run.gate.plane; });
@@ -178,6 +204,13 @@ TEST_F(BrokenDynamicPlan, AGateThatTakesScatteredRowsIntoTheNextBlock) {
 
 TEST_F(BrokenDynamicPlan, KeysSwitchedByAnotherBlock) {
   ++attend().keys.at(attend().queries.back().keys_begin).block;
+  EXPECT_PRED_FORMAT2(IsSubstring, "not switched by their own block", verdict());
+}
+
+TEST_F(BrokenDynamicPlan, ScatteredKeysThatReachIntoTheNextBlock) {
+  problem_ = scattered_case(1).dynamic_problem();
+  plan_ = proved_plan(problem_, plan_.fabric, planner::Strategy::Demand);
+  ++attend().keys.at(attend().queries.back().keys_begin).rows;
   EXPECT_PRED_FORMAT2(IsSubstring, "not switched by their own block", verdict());
 }
 

@@ -3,8 +3,10 @@
 On a GPU it may be long enough for slices, strided copies and split tiles.
 """
 
+import copy
 import functools
 import itertools
+import math
 
 import torch
 
@@ -23,6 +25,13 @@ LAYOUTS = {
 def amid_nan(x):
     padded = torch.nn.functional.pad(x, (8, 8, 1, 0, 70, 70), value=torch.nan)
     return padded[:, 70:-70, 1:, 8:-8]
+
+
+def compare_coded(exact, exact_lse, out, lse):
+    """The 8-bit wire moves a score or a value by about 4%, and a wrong row is wholly off."""
+    assert ((out - exact).norm(dim=-1) <= 0.3 * exact.norm(dim=-1)).all()
+    assert (out - exact).norm() <= 0.06 * exact.norm()
+    torch.testing.assert_close(lse.double(), exact_lse, rtol=0, atol=0.25)
 
 
 class Call:
@@ -96,6 +105,17 @@ class Call:
             self.owned = [self.placement.indices(rank) for rank in range(ranks)]
         self.layouts = draw.choices(list(LAYOUTS), k=ranks)
 
+    def variant(self, draw):
+        """The same attention with another plan: on the 8-bit wire, or a mesh's degree, or both."""
+        other = copy.copy(self)
+        strategy = draw.choice(["auto", *STRATEGIES])
+        other.options = {**self.options, "strategy": strategy, "wire": "fp8"}
+        if strategy in ("usp", "topology", "torus"):
+            degree = math.gcd(len(self.owned), draw.randint(1, 8))
+            other.options[draw.choice(["ulysses_degree", "ring_degree"])] = degree
+            other.options["wire"] = draw.choice([None, "fp8"])
+        return other
+
     def positions(self):
         """Where the mask has each token."""
         return torch.arange(self.tokens) if self.order is None else self.order.argsort()
@@ -148,6 +168,9 @@ class Call:
 
     def check(self, results):
         try:
-            compare(*self.expected, *self.join(results))
+            if self.options.get("wire"):
+                compare_coded(*self.expected[:2], *self.join(results))
+            else:
+                compare(*self.expected, *self.join(results))
         except AssertionError as error:
             raise AssertionError(str(self)) from error

@@ -27,7 +27,7 @@ def draw_calls(seed, ranks, device):
     torch.manual_seed(seed)
     calls = [Call(draw, ranks, device) for _ in range(3)]
     # The first plan runs again, in a workspace that the others have changed and may have moved.
-    return [*calls, calls[0]]
+    return [*calls, calls[0].variant(draw), calls[0]]
 
 
 def check(calls, results_by_rank):

@@ -6,6 +6,7 @@ The processes may share a GPU: unlike threads, they enqueue without waiting for 
 import argparse
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -108,6 +109,7 @@ def main() -> None:
     common.require_gpu()
     if "LOCAL_RANK" not in os.environ:
         parser.error("expected to be started by torchrun")
+    warnings.filterwarnings("ignore", "fewer ranks")
     windows = arguments.windows
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("gloo")

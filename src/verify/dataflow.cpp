@@ -23,22 +23,6 @@ void require(const Rows& rows, Meaning meaning, int plane, SeatRange seats) {
   }
 }
 
-/// `others` has as many rows as `keys`, and must stand for the same tokens, row by row.
-void require_beside(const std::vector<Rows>& keys, const std::vector<Rows>& others, Meaning meaning,
-                    int plane) {
-  auto other = others.begin();
-  std::int64_t skipped = 0;
-  for (const Rows& key : keys) {
-    if (skipped == other->seats.size()) {
-      ++other;
-      skipped = 0;
-    }
-    const std::int64_t rows = std::min(key.seats.size(), other->seats.size() - skipped);
-    require(other->part(skipped, rows), meaning, plane, key.seats);
-    skipped += rows;
-  }
-}
-
 Keys count_once(const SeatSet& first, const SeatSet& second) {
   const SeatSet twice = first.intersected(second);
   if (!twice.empty()) {
@@ -292,21 +276,20 @@ class Interpreter {
     std::vector<SeatRange> ranges;
     std::int64_t total = 0;
     for (const plan::KeyRun& run : runs) {
-      const std::vector<Rows> found = contents_.read(run.key, run.rows, RowKind::Elements);
-      for (const Rows& keys : found) {
+      std::int64_t row = 0;
+      for (const Rows& keys : contents_.read(run.key, run.rows, RowKind::Elements)) {
         require(keys, Meaning::Key, plane, keys.seats);
         check_block(queries, run, keys);
-        if (!run.valid && !padded_.intersected(SeatSet(keys.seats)).empty()) {
+        expect(at(run.value, row, RowKind::Elements), {Meaning::Value, plane, keys.seats});
+        if (run.valid) {
+          const auto batch = static_cast<int>(plane / problem_.shape().heads);
+          expect(run.valid + row, {Meaning::Flag, batch, keys.seats});
+        } else if (!padded_.intersected(SeatSet(keys.seats)).empty()) {
           fail<PlanError>("keys [{}, {}) are used without their validity flags", keys.seats.begin,
                           keys.seats.end);
         }
         ranges.push_back(keys.seats);
-      }
-      require_beside(found, contents_.read(run.value, run.rows, RowKind::Elements), Meaning::Value,
-                     plane);
-      if (run.valid) {
-        require_beside(found, contents_.read(run.valid, run.rows, RowKind::Byte), Meaning::Flag,
-                       static_cast<int>(plane / problem_.shape().heads));
+        row += keys.seats.size();
       }
       total += run.rows;
     }

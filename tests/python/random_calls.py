@@ -39,6 +39,7 @@ class Call:
 
     def __init__(self, draw, ranks, device):
         self.device = device
+        self.original = None
         most = draw.choice([700, 4000, 12_000]) if device.type == "cuda" else 300
         aligned = draw.random() < 0.3 and most >= 128 * ranks
         unit = 128 * ranks if aligned else 1
@@ -108,6 +109,7 @@ class Call:
     def variant(self, draw):
         """The same attention with another plan: on the 8-bit wire, or a mesh's degree, or both."""
         other = copy.copy(self)
+        other.original = self
         strategy = draw.choice(["auto", *STRATEGIES])
         other.options = {**self.options, "strategy": strategy, "wire": "fp8"}
         if strategy in ("usp", "topology", "torus"):
@@ -159,6 +161,8 @@ class Call:
     @functools.cached_property
     def expected(self):
         """`references`, a head at a time, so that the scores fit in memory."""
+        if self.original:
+            return self.original.expected
         heads = [
             references(*tensors, self.allowed(head), self.valid, None)
             for head, tensors in enumerate(zip(*(x.split(1, 2) for x in self.qkv), strict=True))

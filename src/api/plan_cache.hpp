@@ -13,6 +13,8 @@ namespace seqweave {
 /// The programs of recent calls. The host keeps many, so that a model with hundreds of masks plans
 /// each once, and the device has the tables of the latest. What it holds may differ between ranks,
 /// since planning involves no other rank.
+///
+/// The host forgets the oldest program first, unless calls cycle through more than it can keep.
 class PlanCache {
  public:
   using Key = std::vector<std::uint64_t>;
@@ -52,18 +54,23 @@ class PlanCache {
   struct Place {
     std::list<Entry>::iterator entry;
     std::int64_t host_bytes = 0;
+    std::int64_t last_call = 0;
     bool is_recent = false;
   };
 
   Entry& make_latest(Place& place);
   void unload_oldest();
-  void forget_oldest();
+  /// `cycle_calls` is how long the latest program was out of use, or 0 if it is not known.
+  Key choose_to_forget(std::int64_t cycle_calls) const;
+  void forget(const Key& key);
 
   Limits limits_;
   // Both have the most recently used first. Only programs of the first may be loaded.
   std::list<Entry> recent_;
   std::list<Entry> older_;
   std::map<Key, Place> places_;
+  std::map<std::uint64_t, std::int64_t> last_calls_of_forgotten_;  ///< By the hash of the key.
+  std::int64_t calls_ = 0;
   std::int64_t device_bytes_ = 0;
   std::int64_t host_bytes_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 
 namespace seqweave::testing {
@@ -54,6 +55,25 @@ class Caller {
     return numbers;
   }
 
+  /// Calls each program in turn, and returns those that were not found, sorted.
+  Programs missed_in(const Programs& request) {
+    Programs missed;
+    std::ranges::copy_if(request, std::back_inserter(missed), [&](auto one) { return !call(one); });
+    std::ranges::sort(missed);
+    return missed;
+  }
+
+  /// The programs that the cache still owns.
+  Programs kept() const {
+    Programs numbers;
+    for (const auto& [number, run] : runs_) {
+      if (run.use_count() > 1) {
+        numbers.push_back(number);
+      }
+    }
+    return numbers;
+  }
+
   PlanCache& cache() { return cache_; }
 
  private:
@@ -64,22 +84,81 @@ class Caller {
   std::map<std::uint64_t, device::Table<std::int32_t>> tables_;
 };
 
-TEST(PlanCache, KeepsTheLatestProgramsOnTheHostAndFewerOnTheDevice) {
+/// `count` numbers from `first` on.
+Programs numbered(std::uint64_t first, std::size_t count) {
+  Programs numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+/// The same in an order that has nothing to do with the keys, as a model's masks come.
+Programs request_of(std::uint64_t first, std::size_t count) {
+  Programs numbers = numbered(first, count);
+  std::ranges::shuffle(numbers, std::minstd_rand());
+  return numbers;
+}
+
+PlanCache::Limits room_for(std::int64_t on_device, std::int64_t on_host) {
+  return {.device = {on_device, kUnbounded}, .host = {on_host, kUnbounded}};
+}
+
+TEST(PlanCache, KeepsTheLatestProgramsOnTheDeviceAndMoreOnTheHost) {
   constexpr std::size_t kOnDevice = 3;
   constexpr std::size_t kOnHost = 7;
-  Caller caller({.device = {kOnDevice, kUnbounded}, .host = {kOnHost, kUnbounded}});
+  Caller caller(room_for(kOnDevice, kOnHost));
   std::minstd_rand random;
   Programs latest_first;
   for (int call = 0; call < 500; ++call) {
     const std::uint64_t number = random() % 12;
-    ASSERT_EQ(caller.call(number), std::erase(latest_first, number) == 1) << "call " << call;
+    const bool was_kept = std::ranges::binary_search(caller.kept(), number);
+    ASSERT_EQ(caller.call(number), was_kept) << "call " << call;
+    std::erase(latest_first, number);
     latest_first.insert(latest_first.begin(), number);
-    latest_first.resize(std::min(latest_first.size(), kOnHost));
+    ASSERT_EQ(caller.kept().size(), std::min(latest_first.size(), kOnHost)) << "call " << call;
     Programs on_device = latest_first;
     on_device.resize(std::min(on_device.size(), kOnDevice));
     std::ranges::sort(on_device);
     ASSERT_EQ(caller.loaded(), on_device) << "call " << call;
   }
+}
+
+TEST(PlanCache, NewProgramsPushOutTheOldest) {
+  Caller caller(room_for(2, 4));
+  caller.missed_in({1, 9, 2, 8, 1, 3, 4});
+  EXPECT_EQ(caller.kept(), (Programs{1, 3, 4, 8}));
+}
+
+TEST(PlanCache, ACycleBeyondTheHostsBoundMissesLittleMoreThanItsExcess) {
+  for (const std::size_t excess : {1, 20, 100}) {
+    Caller caller(room_for(10, 100));
+    const Programs request = request_of(0, 100 + excess);
+    caller.missed_in(request);
+    caller.missed_in(request);
+    for (int turn = 0; turn < 20; ++turn) {
+      // Those on the device are the latest, and so not free to be chosen.
+      ASSERT_LE(caller.missed_in(request).size(), excess + 10) << excess << ", turn " << turn;
+    }
+  }
+}
+
+TEST(PlanCache, RanksWithUnequalRoomMissTheSameProgramsOfACycle) {
+  Caller roomy(room_for(10, 100));
+  Caller cramped(room_for(10, 90));
+  const Programs request = request_of(0, 130);
+  for (int turn = 0; turn < 20; ++turn) {
+    ASSERT_TRUE(std::ranges::includes(cramped.missed_in(request), roomy.missed_in(request)))
+        << "turn " << turn;
+  }
+}
+
+TEST(PlanCache, ProgramsThatAreNoLongerCalledGiveWayToOnesThatCameBack) {
+  Caller caller(room_for(10, 100));
+  const Programs returning = request_of(1000, 100);
+  caller.missed_in(returning);
+  caller.missed_in(request_of(0, 100));
+  caller.missed_in(returning);
+  caller.missed_in(returning);
+  EXPECT_EQ(caller.kept(), numbered(1000, 100));
 }
 
 TEST(PlanCache, BoundsTheBytesOnTheDeviceExactly) {

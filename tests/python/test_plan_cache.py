@@ -36,25 +36,30 @@ def test_a_second_request_with_hundreds_of_masks_plans_nothing(device, monkeypat
         check(out, *tensors, allowed=expand(keep, BLOCK, TOKENS))
 
 
-def test_a_plan_that_the_host_has_forgotten_is_made_again(device, monkeypatch, capfd):
+def test_a_cycle_beyond_the_hosts_bound_plans_only_a_few_again(device, monkeypatch, capfd):
+    monkeypatch.setenv("SEQWEAVE_LOG", "1")
+    excess = 64
     tensors = qkv(TOKENS, HEADS, device=device)
     small = [x[:, :, :1, :8].expand(64, -1, -1, -1) for x in tensors]
+    sizes = list(itertools.product(range(1, 65), range(1, (PLANS_ON_HOST + excess) // 64 + 1)))
 
-    def call(group):
-        return group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
-
-    def call_with_other_shapes(group):
-        for batch, tokens in itertools.product(range(1, 65), range(1, PLANS_ON_HOST // 64 + 1)):
-            own = tokens if group.rank == 0 else 1
-            group.attention(*(x[:batch, :own] for x in small), strategy="ulysses")
+    def call_with_each_size(group):
+        outs = []
+        for batch, tokens in sizes:
+            own = slice(0, tokens) if group.rank == 0 else slice(tokens, tokens + 1)
+            outs.append(group.attention(*(x[:batch, own] for x in small), strategy="ulysses"))
+        return outs
 
     with local_groups(device, 2) as groups:
-        on_ranks(groups, call)
-        on_ranks(groups, call_with_other_shapes)
-        monkeypatch.setenv("SEQWEAVE_LOG", "1")
-        outs = on_ranks(groups, call)
-    assert capfd.readouterr().err.count("planned") == 2
-    check(torch.cat(outs, 1), *tensors)
+        on_ranks(groups, call_with_each_size)
+        capfd.readouterr()
+        outs = on_ranks(groups, call_with_each_size)
+    planned = capfd.readouterr().err.count("planned") / len(groups)
+    assert excess <= planned <= excess + PLANS_ON_DEVICE
+    # The first call is one whose plan was forgotten.
+    for index in range(0, len(sizes), excess):
+        batch, tokens = sizes[index]
+        check(torch.cat([own[index] for own in outs], 1), *(x[:batch, : tokens + 1] for x in small))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <numeric>
 #include <random>
 
@@ -141,13 +142,19 @@ TEST(PlanCache, ACycleBeyondTheHostsBoundMissesLittleMoreThanItsExcess) {
   }
 }
 
-TEST(PlanCache, RanksWithUnequalRoomMissTheSameProgramsOfACycle) {
-  Caller roomy(room_for(10, 100));
-  Caller cramped(room_for(10, 90));
-  const Programs request = request_of(0, 130);
-  for (int turn = 0; turn < 20; ++turn) {
-    ASSERT_TRUE(std::ranges::includes(cramped.missed_in(request), roomy.missed_in(request)))
-        << "turn " << turn;
+TEST(PlanCache, RanksWithUnequalProgramsMissTheSameOnesOfACycle) {
+  const PlanCache::Limits limits = {.device = {10, kUnbounded}, .host = {1000, 2'000'000}};
+  std::array ranks = {Caller(limits), Caller(limits)};
+  for (int turn = 0; turn < 30; ++turn) {
+    std::minstd_rand sizes;
+    std::array<int, 2> missed_alone{};
+    for (const std::uint64_t number : request_of(0, 130)) {
+      const auto finds = [&](Caller& rank) { return rank.call(number, 4000 * (1 + sizes() % 9)); };
+      const std::array found = {finds(ranks[0]), finds(ranks[1])};
+      missed_alone[found[0] ? 1 : 0] += found[0] != found[1] ? 1 : 0;
+    }
+    // One rank may have less room, and so miss more.
+    ASSERT_LE(std::ranges::min(missed_alone), 1) << "turn " << turn;
   }
 }
 
@@ -158,6 +165,7 @@ TEST(PlanCache, ProgramsThatAreNoLongerCalledGiveWayToOnesThatCameBack) {
   caller.missed_in(request_of(0, 100));
   caller.missed_in(returning);
   caller.missed_in(returning);
+  EXPECT_LE(caller.missed_in(returning).size(), 10);
   EXPECT_EQ(caller.kept(), numbered(1000, 100));
 }
 

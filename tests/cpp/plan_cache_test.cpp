@@ -56,12 +56,9 @@ class Caller {
     return numbers;
   }
 
-  /// Calls each program in turn, and returns those that were not found, sorted.
-  Programs missed_in(const Programs& request) {
-    Programs missed;
-    std::ranges::copy_if(request, std::back_inserter(missed), [&](auto one) { return !call(one); });
-    std::ranges::sort(missed);
-    return missed;
+  /// Calls each program in turn, and counts those that were not found.
+  std::size_t missed_in(const Programs& request) {
+    return std::ranges::count_if(request, [&](auto number) { return !call(number); });
   }
 
   /// The programs that the cache still owns.
@@ -137,7 +134,7 @@ TEST(PlanCache, ACycleBeyondTheHostsBoundMissesLittleMoreThanItsExcess) {
     caller.missed_in(request);
     for (int turn = 0; turn < 20; ++turn) {
       // Those on the device are the latest, and so not free to be chosen.
-      ASSERT_LE(caller.missed_in(request).size(), excess + 10) << excess << ", turn " << turn;
+      ASSERT_LE(caller.missed_in(request), excess + 10) << excess << ", turn " << turn;
     }
   }
 }
@@ -165,7 +162,7 @@ TEST(PlanCache, ProgramsThatAreNoLongerCalledGiveWayToOnesThatCameBack) {
   caller.missed_in(request_of(0, 100));
   caller.missed_in(returning);
   caller.missed_in(returning);
-  EXPECT_LE(caller.missed_in(returning).size(), 10);
+  EXPECT_LE(caller.missed_in(returning), 10);
   EXPECT_EQ(caller.kept(), numbered(1000, 100));
 }
 

@@ -33,6 +33,12 @@ Driver load_driver() {
   fetch(loaded.green_context_resource, "cuGreenCtxGetDevResource", 12040);
   fetch(loaded.create_green_stream, "cuGreenCtxStreamCreate", 12050);
   fetch(loaded.stream_green_context, "cuStreamGetGreenCtx", 12040);
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "asking for the CUDA driver's version");
+  if (version >= 12080) {
+    fetch(loaded.copy_batch, "cuMemcpyBatchAsync", 12080);
+    fetch(loaded.copy_strided_batch, "cuMemcpy3DBatchAsync", 12080);
+  }
   return loaded;
 }
 

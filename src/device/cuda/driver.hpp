@@ -22,6 +22,9 @@ struct Driver {
   PFN_cuGreenCtxGetDevResource_v12040 green_context_resource;
   PFN_cuGreenCtxStreamCreate_v12050 create_green_stream;
   PFN_cuStreamGetGreenCtx_v12040 stream_green_context;
+  // Null if the driver is older than CUDA 12.8. The runtime's differ between toolkits 12 and 13.
+  PFN_cuMemcpyBatchAsync_v12080 copy_batch;
+  PFN_cuMemcpy3DBatchAsync_v12080 copy_strided_batch;
 };
 
 const Driver& driver();

@@ -6,6 +6,8 @@
 namespace seqweave::device::cuda {
 namespace {
 
+CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
 class CudaEvent final : public Event {
  public:
   CudaEvent() {
@@ -31,7 +33,8 @@ class CudaQueue final : public Queue {
       : stream_(std::move(stream)), multiprocessors_(multiprocessors) {}
 
   void copy(std::span<const ByteCopy> copies) override {
-    if (copies.size() > 1 && copy_as_batch(copies)) {
+    if (copies.size() > 1 && takes_batches()) {
+      copy_as_batch(copies);
       return;
     }
     for (const ByteCopy& copy : copies) {
@@ -57,7 +60,8 @@ class CudaQueue final : public Queue {
       }
     }
     copy(unpitched_);
-    if (pitched_.empty() || gather_as_batch(pitched_)) {
+    if (!pitched_.empty() && takes_batches()) {
+      gather_as_batch(pitched_);
       return;
     }
     for (const StridedCopy& copy : pitched_) {
@@ -82,7 +86,7 @@ class CudaQueue final : public Queue {
   void signal(FlagValue flag) override {
     CUstreamBatchMemOpParams write{};
     write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
-    write.writeValue.address = reinterpret_cast<CUdeviceptr>(flag.flag);
+    write.writeValue.address = address_of(flag.flag);
     write.writeValue.value64 = flag.value;
     check(driver().stream_memory_operations(stream_.get(), 1, &write, 0), "enqueuing a signal");
   }
@@ -94,7 +98,7 @@ class CudaQueue final : public Queue {
       for (std::size_t index = 0; index < count; ++index) {
         auto& wait = batch[index].waitValue;
         wait.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
-        wait.address = reinterpret_cast<CUdeviceptr>(flags[index].flag);
+        wait.address = address_of(flags[index].flag);
         wait.value64 = flags[index].value;
         wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
       }
@@ -112,55 +116,43 @@ class CudaQueue final : public Queue {
   int processors() const override { return multiprocessors_; }
 
  private:
-  /// False where there is no batch call: before CUDA 13, and on the default stream.
-  bool copy_as_batch([[maybe_unused]] std::span<const ByteCopy> copies) {
-#if CUDART_VERSION >= 13000
-    if (stream_ == nullptr) {
-      return false;
-    }
+  /// The default stream takes none.
+  bool takes_batches() const { return stream_ != nullptr && driver().copy_batch != nullptr; }
+
+  void copy_as_batch(std::span<const ByteCopy> copies) {
     to_.clear();
     from_.clear();
     bytes_.clear();
     for (const ByteCopy& copy : copies) {
-      to_.push_back(copy.to);
-      from_.push_back(copy.from);
+      to_.push_back(address_of(copy.to));
+      from_.push_back(address_of(copy.from));
       bytes_.push_back(copy.bytes);
     }
-    cudaMemcpyAttributes attributes{};
-    attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
-    attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+    CUmemcpyAttributes attributes{};
+    attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    attributes.flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
     std::size_t first_copy = 0;
-    check(cudaMemcpyBatchAsync(to_.data(), from_.data(), bytes_.data(), copies.size(), &attributes,
-                               &first_copy, 1, stream_.get()),
+    std::size_t failed_copy = 0;
+    check(driver().copy_batch(to_.data(), from_.data(), bytes_.data(), copies.size(), &attributes,
+                              &first_copy, 1, &failed_copy, stream_.get()),
           "enqueuing a batch of copies");
-    return true;
-#else
-    return false;
-#endif
   }
 
-  bool gather_as_batch([[maybe_unused]] std::span<const StridedCopy> copies) {
-#if CUDART_VERSION >= 13000
-    if (stream_ == nullptr) {
-      return false;
-    }
+  void gather_as_batch(std::span<const StridedCopy> copies) {
     strided_.clear();
     for (const StridedCopy& copy : copies) {
-      cudaMemcpy3DBatchOp& operation = strided_.emplace_back();
-      operation.src.type = operation.dst.type = cudaMemcpyOperandTypePointer;
-      operation.src.op.ptr = {const_cast<std::byte*>(copy.from), copy.stride_bytes,
-                              copy.period_rows};
-      operation.dst.op.ptr = {copy.to, copy.to_stride_bytes()};
+      CUDA_MEMCPY3D_BATCH_OP& operation = strided_.emplace_back();
+      operation.src.type = operation.dst.type = CU_MEMCPY_OPERAND_TYPE_POINTER;
+      operation.src.op.ptr = {address_of(copy.from), copy.stride_bytes, copy.period_rows};
+      operation.dst.op.ptr = {address_of(copy.to), copy.to_stride_bytes()};
       operation.extent = {copy.row_bytes, copy.rows, copy.runs};
-      operation.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
-      operation.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+      operation.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+      operation.flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
     }
-    check(cudaMemcpy3DBatchAsync(strided_.size(), strided_.data(), 0, stream_.get()),
+    std::size_t failed_copy = 0;
+    check(driver().copy_strided_batch(strided_.size(), strided_.data(), &failed_copy, 0,
+                                      stream_.get()),
           "enqueuing a batch of strided copies");
-    return true;
-#else
-    return false;
-#endif
   }
 
   Stream stream_;
@@ -168,12 +160,10 @@ class CudaQueue final : public Queue {
   // Kept between calls, so that a repeated one allocates nothing.
   std::vector<StridedCopy> pitched_;
   std::vector<ByteCopy> unpitched_;
-#if CUDART_VERSION >= 13000
-  std::vector<void*> to_;
-  std::vector<const void*> from_;
+  std::vector<CUdeviceptr> to_;
+  std::vector<CUdeviceptr> from_;
   std::vector<std::size_t> bytes_;
-  std::vector<cudaMemcpy3DBatchOp> strided_;
-#endif
+  std::vector<CUDA_MEMCPY3D_BATCH_OP> strided_;
 };
 
 }  // namespace

@@ -102,6 +102,8 @@ class BlockMask:
 
         if not isinstance(block_mask, flex_attention.BlockMask):
             _arguments.refuse("block_mask", block_mask, "a BlockMask of FlexAttention")
+        if not hasattr(block_mask, "seq_lengths"):
+            raise ArgumentError("block_mask has no seq_lengths; expected PyTorch 2.6 or later")
         queries, keys = block_mask.seq_lengths
         if queries != keys:
             _arguments.refuse("block_mask.seq_lengths", (queries, keys), "as many keys as queries")

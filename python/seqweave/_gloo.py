@@ -17,6 +17,13 @@ _DATA_TAG = 0
 _UNUSED_TAG = 1
 
 
+def _store_of(process_group: dist.ProcessGroup) -> object:
+    if hasattr(process_group, "get_group_store"):
+        return process_group.get_group_store()
+    # Up to PyTorch 2.7 there is only this.
+    return dist.distributed_c10d._get_process_group_store(process_group)
+
+
 class GlooMessenger:
     """Making one is collective. It has its own connections, so a failure spares the caller's.
 
@@ -29,7 +36,7 @@ class GlooMessenger:
         # PyTorch's type stubs lack what is used of these two classes.
         untyped: Any = dist
         self._gloo = untyped.ProcessGroupGloo(
-            untyped.PrefixStore(f"seqweave/{names[0]}", process_group.get_group_store()),
+            untyped.PrefixStore(f"seqweave/{names[0]}", _store_of(process_group)),
             process_group.rank(),
             process_group.size(),
             datetime.timedelta(seconds=min(timeout, _FOREVER.total_seconds())),

@@ -4,6 +4,7 @@ This module is imported when the first such call is traced, since it loads the c
 """
 
 import ctypes
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,10 @@ import torch
 from torch import Tensor
 
 from seqweave import _attention, _compat_call, _handles
+
+# PyTorch 2.6 cannot infer an operator's schema from `list`.
+_Tensors = typing.List[Tensor]  # noqa: UP006
+_Integers = typing.List[int]  # noqa: UP006
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -72,13 +77,13 @@ def _operator(name: str, *, collective: bool = True) -> Callable[[Any], Any]:
 
 @_operator("attention", collective=False)
 def attention(
-    tensors: list[Tensor],
+    tensors: _Tensors,
     key_valid: Tensor | None,
     mask: int,
     scale: float | None,
     return_lse: bool,
     kernel: str,
-) -> list[Tensor]:
+) -> _Tensors:
     return _listed(
         _attention.attention(
             *tensors,
@@ -94,7 +99,7 @@ def attention(
 @_operator("group_attention")
 def group_attention(
     group: int,
-    tensors: list[Tensor],
+    tensors: _Tensors,
     key_valid: Tensor | None,
     text_valid: Tensor | None,
     mask: int,
@@ -106,7 +111,7 @@ def group_attention(
     ring_degree: int | None,
     wire: str | None,
     return_lse: bool,
-) -> list[Tensor]:
+) -> _Tensors:
     """`tensors` are q, k and v, followed by the text's if there is any."""
     options = {
         "mask": _handles.find(mask),
@@ -133,21 +138,19 @@ def gather(group: int, x: Tensor, placement: int, tokens: int, dim: int) -> Tens
 
 
 @_operator("compat_attention")
-def compat_attention(
-    tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None
-) -> list[Tensor]:
+def compat_attention(tensors: _Tensors, seq_lens: Tensor | None, scale: float | None) -> _Tensors:
     return _compat_call.attend(tensors, seq_lens, scale)
 
 
 @_operator("model_enter")
 def model_enter(
     address: Tensor,
-    shape: list[int],
+    shape: _Integers,
     coordinates: Tensor | None,
     leading: int,
     layers: int,
     timestep: Tensor,
-    inputs: list[Tensor],
+    inputs: _Tensors,
 ) -> Tensor:
     runner = _handles.find(int(address[0]))
     indices: Tensor = runner.enter(shape, coordinates, leading, layers, timestep, inputs)
@@ -156,11 +159,9 @@ def model_enter(
 
 
 @_operator("model_attention")
-def model_attention(
-    address: Tensor, tensors: list[Tensor], text_valid: Tensor | None
-) -> list[Tensor]:
+def model_attention(address: Tensor, tensors: _Tensors, text_valid: Tensor | None) -> _Tensors:
     runner, layer = address.tolist()
-    outs: list[Tensor] = _handles.find(runner).attend(layer, tensors, text_valid)
+    outs: _Tensors = _handles.find(runner).attend(layer, tensors, text_valid)
     return outs
 
 

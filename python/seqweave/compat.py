@@ -201,7 +201,7 @@ def distributed_attention(
 
 def _checked(tensors: list[Tensor]) -> list[Tensor]:
     names = ("query", "key", "value", "the joint query", "the joint key", "the joint value")
-    return [_call.floats(name, x) for name, x in zip(names, tensors, strict=False)]
+    return [_call.floats(names[at], x) for at, x in enumerate(tensors)]
 
 
 def _attend(tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None) -> list[Tensor]:

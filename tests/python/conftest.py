@@ -53,6 +53,12 @@ def strategy(request):
     return request.param
 
 
+@pytest.fixture(params=["model order", "own order"])
+def order(request):
+    """For 300 tokens."""
+    return torch.randperm(300) if request.param == "own order" else None
+
+
 @pytest.fixture
 def container():
     """The path of a mount namespace with a /dev/shm of Docker's size; None without privilege."""

@@ -20,6 +20,11 @@ def expand(keep, block_size, tokens):
     return keep.repeat_interleave(rows, 2).repeat_interleave(columns, 3)[..., :tokens, :tokens]
 
 
+def as_lists(keep):
+    """Kept blocks first, in random order."""
+    return (keep + torch.rand(keep.shape) / 2).argsort(-1, descending=True), keep.sum(-1)
+
+
 def tile_windows(grid, tile, windows):
     """Sliding-tile attention by its definition: bool [1, heads, tokens, tokens], raster order."""
     positions = torch.cartesian_prod(*map(torch.arange, grid)) // torch.tensor(tile)
@@ -125,6 +130,19 @@ def sharded(groups, q, k, v, *, sizes=None, text=None, key_valid=None, **options
     outs, text_outs, lses, text_lses = zip(*results, strict=True)
     assert all(torch.equal(other, text_outs[0]) for other in text_outs)
     return torch.cat([*outs, text_outs[0]], 1), torch.cat([*lses, text_lses[0]], 2)
+
+
+def check_mask(device, mask, allowed, token_order=None):
+    """`allowed` is bool [batch, heads or 1, tokens, tokens], along the mask's own order."""
+    if token_order is not None:
+        position = token_order.argsort()
+        allowed = allowed[:, :, position][:, :, :, position]
+    tensors = qkv(allowed.shape[2], 2, batch=allowed.shape[0], device=device)
+    out, lse = seqweave.attention(*tensors, mask=mask, return_lse=True)
+    check(out, *tensors, lse=lse, allowed=allowed)
+    with local_groups(device, 3) as groups:
+        out, lse = sharded(groups, *tensors, mask=mask, strategy="demand")
+    check(out, *tensors, lse=lse, allowed=allowed)
 
 
 def joined(video, text):

@@ -23,6 +23,18 @@ def nothing_is_compiled_yet():
         yield
 
 
+def since(version):
+    return pytest.mark.skipif(torch.__version__ < version, reason=f"needs PyTorch {version}")
+
+
+@pytest.fixture
+def dynamic_output_shapes():
+    """Later releases imply this with `fullgraph`."""
+    is_old = torch.__version__ < "2.9"
+    with torch._dynamo.config.patch({"capture_dynamic_output_shape_ops": True} if is_old else {}):
+        yield
+
+
 @pytest.fixture
 def group(device):
     with local_groups(device, 1) as (alone,):
@@ -35,7 +47,11 @@ def on_ranks(groups, call):
     """Rank 0 compiles on this thread: without a GPU, torch crashes once a tracing thread ends."""
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(call, groups[1])
-        return [call(groups[0]), other.result()]
+        try:
+            return [call(groups[0]), other.result()]
+        except BaseException:
+            groups[0].close()  # Else the other waits out its time.
+            raise
 
 
 def assert_equal(actual, expected):
@@ -73,6 +89,7 @@ def test_rows_break_the_graph_and_stay_right():
     assert_equal(compiled(*tensors, mask=rows), seqweave.attention(*tensors, mask=rows))
 
 
+@since("2.10")
 def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
     def layer(group, video, text, placement):
         group.attention(*video)  # The compiler must not drop it.
@@ -136,6 +153,7 @@ def radial(grid):
 
 
 @pytest.mark.parametrize("family", ["wan", "hunyuan_video", "flux"])
+@pytest.mark.usefixtures("dynamic_output_shapes")
 def test_a_whole_model_compiles_without_a_break(family):
     import tiny_models
 
@@ -149,6 +167,7 @@ def test_a_whole_model_compiles_without_a_break(family):
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
 
 
+@pytest.mark.usefixtures("dynamic_output_shapes")
 def test_a_compiled_model_follows_its_adapters():
     import tiny_models
 
@@ -164,6 +183,7 @@ def test_a_compiled_model_follows_its_adapters():
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
 
 
+@since("2.8")
 def test_blocks_share_one_graph_whatever_their_masks(group):
     import tiny_models
 
@@ -208,6 +228,7 @@ def test_a_compiled_group_call_follows_the_current_stream():
 
 
 @needs_gpu
+@since("2.8")
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_reduce_overhead_leaves_attention_out_of_its_cuda_graphs():
     def layer(q, k, v):

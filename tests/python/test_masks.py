@@ -7,24 +7,10 @@ import re
 
 import pytest
 import torch
-from torch.nn.attention import flex_attention as flex
 
 import seqweave
 from seqweave import BlockMask, masks
-from support import check, expand, local_groups, qkv, sharded, tile_windows
-
-
-def check_mask(device, mask, allowed, token_order=None):
-    """`allowed` is bool [batch, heads or 1, tokens, tokens], along the mask's own order."""
-    if token_order is not None:
-        position = token_order.argsort()
-        allowed = allowed[:, :, position][:, :, :, position]
-    tensors = qkv(allowed.shape[2], 2, batch=allowed.shape[0], device=device)
-    out, lse = seqweave.attention(*tensors, mask=mask, return_lse=True)
-    check(out, *tensors, lse=lse, allowed=allowed)
-    with local_groups(device, 3) as groups:
-        out, lse = sharded(groups, *tensors, mask=mask, strategy="demand")
-    check(out, *tensors, lse=lse, allowed=allowed)
+from support import as_lists, check_mask, expand, qkv, tile_windows
 
 
 def radial_by_definition(frames, size, decay, sink, block):
@@ -76,17 +62,6 @@ def test_radial_leaves_no_query_of_tiny_frames_without_keys():
     assert lse.isfinite().all()
 
 
-def as_lists(keep):
-    """Kept blocks first, in random order."""
-    return (keep + torch.rand(keep.shape) / 2).argsort(-1, descending=True), keep.sum(-1)
-
-
-@pytest.fixture(params=["model order", "own order"])
-def order(request):
-    """For 300 tokens."""
-    return torch.randperm(300) if request.param == "own order" else None
-
-
 def test_from_dense(device, order):
     keep = torch.rand(2, 2, 5, 10) < 0.5
     mask = BlockMask.from_dense(keep, (64, 32), token_order=order)
@@ -113,32 +88,6 @@ def test_from_indices_with_valid_lengths(device, order):
     check_mask(device, mask, expand(keep, 64, 300) & valid, order)
 
 
-FRAME = torch.arange(300) // 45
-MASK_MODS = {
-    "whole blocks and a ragged end": lambda b, h, q, k: (q // 64 + k // 64 + h) % 2 == 0,
-    "frames that straddle blocks": lambda b, h, q, k: (FRAME[q] - FRAME[k]).abs() <= h + b,
-    "padded keys": lambda b, h, q, k: k < 100 + 77 * b,
-}
-
-
-@pytest.mark.parametrize("name", MASK_MODS)
-def test_from_flex(device, order, name):
-    block_mask = flex.create_block_mask(MASK_MODS[name], 2, 2, 300, 300, "cpu", BLOCK_SIZE=64)
-    assert block_mask.kv_num_blocks.any()
-    allowed = flex.create_mask(MASK_MODS[name], 2, 2, 300, 300, "cpu")
-    check_mask(device, BlockMask.from_flex(block_mask, token_order=order), allowed, order)
-
-
-@pytest.mark.parametrize("mask_mod", [None, lambda b, h, q, k: k % 64 < 50])
-def test_from_flex_applies_mask_mod_to_partial_blocks_only(device, mask_mod):
-    kinds = torch.randint(3, (1, 2, 4, 4))
-    lists = [part.int() for kind in (1, 2) for part in reversed(as_lists(kinds == kind))]
-    block_mask = flex.BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=64, mask_mod=mask_mod)
-    columns = torch.arange(256) % 64 < (50 if mask_mod else 64)
-    allowed = expand(kinds == 2, 64, 256) | (expand(kinds == 1, 64, 256) & columns)
-    check_mask(device, BlockMask.from_flex(block_mask), allowed)
-
-
 def test_sliding_tile_masks_on_alternating_grids_stay_apart(device):
     shapes = [((2, 8, 12), (1, 4, 4)), ((2, 8, 12), (2, 2, 4)), ((2, 12, 8), (2, 2, 4))]
     made = [masks.sliding_tile(grid, tile, [(1, 1, 3)]) for grid, tile in shapes]
@@ -158,16 +107,6 @@ def bsr(indptr, indices, **options):
 
 def listed(indices, counts, **options):
     return BlockMask.from_indices(torch.tensor([[indices]]), torch.tensor([[counts]]), **options)
-
-
-def from_mask_mod(mask_mod, keys=256):
-    return BlockMask.from_flex(flex.create_block_mask(mask_mod, 1, 1, 256, keys, "cpu"))
-
-
-def from_first_block(**options):
-    counts, indices = torch.ones(1, 1, 1).int(), torch.zeros(1, 1, 1, 1).int()
-    full = (counts, indices) if options.pop("also_full", False) else ()
-    return BlockMask.from_flex(flex.BlockMask.from_kv_blocks(counts, indices, *full, **options))
 
 
 def ordered(token_order):
@@ -196,16 +135,6 @@ BAD_MASKS = {
     "key_lengths has 2 values": lambda: listed([[0]], [1], key_lengths=torch.tensor([1, 1])),
     "key_lengths[0] is 129": lambda: listed([[0]], [1], key_lengths=torch.tensor([129])),
     "a length for each key block": lambda: listed([[0]], [1], key_lengths=torch.arange(0)),
-    "expected a BlockMask of FlexAttention": lambda: BlockMask.from_flex(listed([[0]], [1])),
-    "block_mask.seq_lengths is (256, 128)": lambda: from_mask_mod(flex.noop_mask, 128),
-    "query block 0, key block 0 into 128 x 128": lambda: from_mask_mod(lambda b, h, q, k: q >= k),
-    "query block 0, key block 1 into 1 x 128": lambda: from_mask_mod(
-        lambda b, h, q, k: (k < 128) | (k % 2 == 0)
-    ),
-    "names key block 0, as full_kv_indices does": lambda: from_first_block(also_full=True),
-    "mask_mod failed on batch 0, head 0, queries 0 to 127": lambda: from_first_block(
-        mask_mod=lambda b, h, q, k: FRAME[:9][q] > 0
-    ),
     "token_order[2] is 1; expected each of 0 to 2 once": lambda: ordered(torch.tensor([0, 1, 1])),
     "token_order has length 5; expected 3 to 4": lambda: ordered(torch.arange(5)),
     "expected each token once": lambda: ordered(torch.arange(0)),

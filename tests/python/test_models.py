@@ -188,6 +188,23 @@ def test_positional_arguments_and_autocast():
         assert error(run(call)[0], exact) < 2 * error(call(model), exact)
 
 
+def test_wan_s_rotary_tables_are_read_as_wan_reads_them():
+    model, make_inputs = wan()
+    call = calling(make_inputs(*GRID))
+    for table in (model.rope.freqs_cos, model.rope.freqs_sin):
+        table.uniform_(-1, 1)
+    with parallel(model, 2) as run:
+        assert_same(run(call), call(model))
+
+
+def test_surplus_positional_arguments_are_refused():
+    model, _ = wan()
+    with local_groups("cpu", 1) as (group,):
+        seqweave.parallelize(model, group)
+        with pytest.raises(seqweave.ArgumentError, match="got 20 positional arguments"):
+            model(*[None] * 20)
+
+
 @pytest.mark.parametrize("name", ["hidden_states", "encoder_hidden_states"])
 def test_ranks_with_different_inputs_are_refused(name):
     model, make_inputs = wan()

@@ -68,7 +68,7 @@ class Family(abc.ABC):
 
     def shard(self, x: Any, dim: int, *, after: int = 0) -> Any:
         """This rank's tokens of a tensor or of a list of them, behind its first `after` rows."""
-        if isinstance(x, tuple | list):
+        if isinstance(x, (tuple, list)):
             return type(x)(self.shard(part, dim, after=after) for part in x)
         if x is None:
             return None
@@ -107,7 +107,7 @@ class Family(abc.ABC):
             if type(stock).__name__ not in self.stock_processors:
                 raise ArgumentError(
                     f"the {self.model_class} has a {type(stock).__name__}; expected the attention "
-                    f"processor {' or '.join(self.stock_processors)}"
+                    f"processor {' or '.join(self.stock_processors)} of diffusers 0.35 or later"
                 )
             if getattr(stock, "_parallel_config", None) is not None:
                 raise ArgumentError(
@@ -158,7 +158,13 @@ class Family(abc.ABC):
             _ops.follow_while_tracing(_ops.handle(self))
         # Traced, this finds nothing to move, and makes the compiler guard the submodules.
         self.follow_submodules()
-        arguments = dict(zip(self._parameters, positional, strict=False)) | named
+        if len(positional) > len(self._parameters):
+            raise ArgumentError(
+                f"the model got {len(positional)} positional arguments; "
+                f"expected at most {len(self._parameters)}"
+            )
+        arguments = {self._parameters[at]: value for at, value in enumerate(positional)}
+        arguments.update(named)
         grid = self.grid(arguments)
         coordinates = grid if isinstance(grid, torch.Tensor) else None
         shape = list(grid) if coordinates is None else [1, 1, coordinates.shape[0]]

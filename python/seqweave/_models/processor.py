@@ -114,7 +114,8 @@ def refuse_mask(attention_mask: object) -> None:
 def _rotate(q: torch.Tensor, k: torch.Tensor, rotary: Rotary) -> list[torch.Tensor]:
     """Turns neighbouring channels. The tables are [tokens, head_dim], or broadcast against `q`."""
     tables = [table[:, None] if table.ndim == 2 else table for table in rotary]
-    cos, sin = (table[..., ::2].to(q.device, torch.float32) for table in tables)
+    # As Wan reads them: in diffusers 0.35 a pair's two angles differ at some sizes of head.
+    cos, sin = (tables[at][..., at::2].to(q.device, torch.float32) for at in (0, 1))
     pairs = (torch.unflatten(x.float(), 3, (-1, 2)) for x in (q, k))
     if torch.compiler.is_dynamo_compiling():
         parts = (pair.unbind(4) for pair in pairs)

@@ -40,4 +40,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     strategies(*sys.argv[1:])
     print("passed\n", end="", flush=True)
+    dist.barrier()  # Else PyTorch 2.6 can deadlock while gloo frees the last gathered tensors.
     dist.destroy_process_group()

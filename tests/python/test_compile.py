@@ -30,7 +30,7 @@ def since(version):
 @pytest.fixture
 def dynamic_output_shapes():
     """Later releases imply this with `fullgraph`."""
-    is_old = torch.__version__ < "2.9"
+    is_old = torch.__version__ < "2.10"
     with torch._dynamo.config.patch({"capture_dynamic_output_shape_ops": True} if is_old else {}):
         yield
 

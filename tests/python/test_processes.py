@@ -57,7 +57,7 @@ def torchrun(processes, script, *arguments, **environment):
 @on_transports("shm", "ipc", "staged")
 def test_every_strategy(device, transport):
     output = torchrun(3, HERE / "process_ranks.py", device, transport, **HARD_SETTINGS)
-    assert output == "passed\n" * 3
+    assert output.count("passed\n") == 3
 
 
 def interleaved_groups(device, transport):

@@ -50,7 +50,9 @@ def from_first_block(**options):
 
 
 BAD_MASKS = {
-    "expected a BlockMask of FlexAttention": lambda: BlockMask.from_flex(torch.ones(1)),
+    "expected a BlockMask of FlexAttention": lambda: BlockMask.from_flex(
+        BlockMask.from_dense(torch.ones(1, 1, 1, 1).bool())
+    ),
     "block_mask.seq_lengths is (256, 128)": lambda: from_mask_mod(flex.noop_mask, 128),
     "query block 0, key block 0 into 128 x 128": lambda: from_mask_mod(lambda b, h, q, k: q >= k),
     "query block 0, key block 1 into 1 x 128": lambda: from_mask_mod(

@@ -58,6 +58,8 @@ def torchrun(processes, script, *arguments, **environment):
 def test_every_strategy(device, transport):
     output = torchrun(3, HERE / "process_ranks.py", device, transport, **HARD_SETTINGS)
     assert output.count("passed\n") == 3
+    if "[Gloo]" not in output:  # PyTorch 2.9 reports its connections there.
+        assert output == "passed\n" * 3
 
 
 def interleaved_groups(device, transport):

@@ -201,6 +201,7 @@ def distributed_attention(
 
 def _checked(tensors: list[Tensor]) -> list[Tensor]:
     names = ("query", "key", "value", "the joint query", "the joint key", "the joint value")
+    # PyTorch 2.8 cannot trace a `zip` of unequal lengths.
     return [_call.floats(names[at], x) for at, x in enumerate(tensors)]
 
 

@@ -68,7 +68,7 @@ class Family(abc.ABC):
 
     def shard(self, x: Any, dim: int, *, after: int = 0) -> Any:
         """This rank's tokens of a tensor or of a list of them, behind its first `after` rows."""
-        if isinstance(x, (tuple, list)):
+        if isinstance(x, (tuple, list)):  # PyTorch 2.8 cannot trace a union of types.
             return type(x)(self.shard(part, dim, after=after) for part in x)
         if x is None:
             return None
@@ -163,6 +163,7 @@ class Family(abc.ABC):
                 f"the model got {len(positional)} positional arguments; "
                 f"expected at most {len(self._parameters)}"
             )
+        # PyTorch 2.6 traces neither a `zip` of unequal lengths nor `|` of dictionaries.
         arguments = {self._parameters[at]: value for at, value in enumerate(positional)}
         arguments.update(named)
         grid = self.grid(arguments)

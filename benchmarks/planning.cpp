@@ -6,7 +6,7 @@
 // FILE, or else $SEQWEAVE_WINDOWS, is FastVideo's assets/mask_strategy_hunyuan.json.
 // --once plans one dense layer and prints its entries, for a profiler to count instructions.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <charconv>

@@ -5,7 +5,7 @@
 // FILE is FastVideo's assets/mask_strategy_hunyuan.json. Attention is the flagship layer on all
 // multiprocessors. The runtime's traffic is that of the layer's placed `demand` plan for 4 ranks.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "sim/links.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "kernel_support/comparison.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

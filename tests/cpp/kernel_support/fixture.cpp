@@ -1,6 +1,6 @@
 #include "kernel_support/fixture.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -14,6 +14,7 @@
 #include "device/context.hpp"
 #include "machine/calibration.hpp"
 #include "machine/position.hpp"
+#include "transport/nccl/version.hpp"
 #include "transport/shm_folder.hpp"
 
 namespace seqweave::cli {
@@ -162,7 +163,7 @@ class Examination {
                  "Plans will not know of NVLink. In a container, add utility to "
                  "NVIDIA_DRIVER_CAPABILITIES.");
     for (const auto& [name, file] :
-         {std::pair("nccl", "libnccl.so.2"), std::pair("nvshmem", "libnvshmem_host.so.3")}) {
+         {std::pair("nccl", transport::kNcclFile), std::pair("nvshmem", "libnvshmem_host.so.3")}) {
       const std::optional<std::string> folder = find_library(name, file);
       note_library(
           name, folder ? "" : fmt::format("{} is not on the library path", file),
@@ -172,9 +173,12 @@ class Examination {
         networks_[name] = *folder;
       }
     }
-    const std::string shortage =
-        transport::ShmFolder::inspect().nccl_shortage(std::ssize(devices_));
-    if (networks_.contains("nccl") && !shortage.empty()) {
+    if (!networks_.contains("nccl")) {
+      return;
+    }
+    const std::string shortage = transport::ShmFolder::inspect().nccl_shortage(
+        std::ssize(devices_), transport::find_nccl_version(networks_["nccl"]));
+    if (!shortage.empty()) {
       complain(false, shortage, "Until then, groups of several nodes go through the host, slowly.");
     }
   }

@@ -113,13 +113,14 @@ bool in_one_process(const std::vector<Introduction>& all) {
   return std::ranges::count(all, all.front().process, &Introduction::process) == std::ssize(all);
 }
 
-std::string find_nccl_shortage(const std::vector<Introduction>& all) {
+std::string find_nccl_shortage(const std::vector<Introduction>& all, int nccl_version) {
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     const Introduction& one = all[rank];
     const auto sharers = std::ranges::count_if(all, [&](const Introduction& other) {
       return other.machine == one.machine && other.shm.file_system == one.shm.file_system;
     });
-    if (const std::string shortage = one.shm.nccl_shortage(sharers); !shortage.empty()) {
+    const std::string shortage = one.shm.nccl_shortage(sharers, nccl_version);
+    if (!shortage.empty()) {
       return fmt::format("where rank {} runs, {}", rank, shortage);
     }
   }

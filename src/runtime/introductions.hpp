@@ -93,6 +93,6 @@ std::vector<int> number_nodes(const std::vector<Introduction>& all);
 bool in_one_process(const std::vector<Introduction>& all);
 
 /// Why some rank's /dev/shm is too small for NCCL, and the cure; empty if none is.
-std::string find_nccl_shortage(const std::vector<Introduction>& all);
+std::string find_nccl_shortage(const std::vector<Introduction>& all, int nccl_version);
 
 }  // namespace seqweave::runtime

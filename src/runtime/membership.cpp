@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "runtime/introductions.hpp"
 #include "runtime/peer_check.hpp"
+#include "transport/nccl/version.hpp"
 
 namespace seqweave::runtime {
 namespace {
@@ -79,6 +80,11 @@ std::unique_ptr<Membership> meet(const Bootstrap& bootstrap, device::Context& co
   return membership;
 }
 
+/// Collective, so that ranks whose libraries differ still choose the same network.
+int newest_nccl(Board& board) {
+  return std::ranges::max(board.all_gather(transport::find_nccl_version(), "look for NCCL"));
+}
+
 void open_network(Membership& membership, const Bootstrap& bootstrap, device::Context& context,
                   const std::vector<Introduction>& all) {
   Board& board = membership.board;
@@ -103,7 +109,8 @@ void open_network(Membership& membership, const Bootstrap& bootstrap, device::Co
     membership.messages = transport::open_messenger(bootstrap, context, peers);
   } else if (kind == Kind::Nvshmem) {
     membership.puts = transport::open_nvshmem(context, peers);
-  } else if (const std::string shortage = find_nccl_shortage(all); shortage.empty()) {
+  } else if (const std::string shortage = find_nccl_shortage(all, newest_nccl(board));
+             shortage.empty()) {
     membership.messages = transport::open_nccl(context, peers);
   } else if (kind == Kind::Nccl || !bootstrap.connect) {
     fail("transport is '{}'{}, but {}", to_string(all.front().choice),

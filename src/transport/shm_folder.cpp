@@ -20,10 +20,10 @@ ShmFolder ShmFolder::inspect() {
                                              : space.f_bavail * space.f_frsize};
 }
 
-std::string ShmFolder::nccl_shortage(std::int64_t ranks) const {
-  // The queue of NCCL 2.28's proxy thread. Its size is fixed, and no setting moves it elsewhere.
-  constexpr std::uint64_t kBytesPerRank = 34'300'000;
-  const std::uint64_t needed_bytes = kBytesPerRank * ranks;
+std::string ShmFolder::nccl_shortage(std::int64_t ranks, int version) const {
+  // The queue of NCCL's proxy thread, whose size is compiled in. No setting moves it elsewhere.
+  const std::uint64_t bytes_per_rank = version < 23200 ? 34'300'000 : 73'200'000;
+  const std::uint64_t needed_bytes = bytes_per_rank * ranks;
   if (needed_bytes <= free_bytes) {
     return {};
   }

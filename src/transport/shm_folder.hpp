@@ -19,8 +19,9 @@ struct ShmFolder {
 
   static ShmFolder inspect();
 
-  /// Why NCCL cannot run that many ranks in it, and the cure; empty if it can.
-  std::string nccl_shortage(std::int64_t ranks) const;
+  /// Why NCCL cannot run that many ranks in it, and the cure; empty if it can. `version` is as
+  /// `find_nccl_version` gives it.
+  std::string nccl_shortage(std::int64_t ranks, int version) const;
 };
 
 /// The paths of the files in /dev/shm that this process has mapped, and that still have a name.

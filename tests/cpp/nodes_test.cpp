@@ -259,9 +259,12 @@ TEST(Nodes, NcclNeedsRoomForTheRanksThatShareADevShm) {
   std::vector<runtime::Introduction> all = {{.machine = 1, .shm = {7, kContainerBytes}},
                                             {.machine = 2, .shm = {7, kContainerBytes}},
                                             {.machine = 2, .shm = {8, kContainerBytes}}};
-  EXPECT_EQ(runtime::find_nccl_shortage(all), "");
+  EXPECT_EQ(runtime::find_nccl_shortage(all, 23102), "");
+  EXPECT_EQ(runtime::find_nccl_shortage(all, 23203),
+            "where rank 0 runs, NCCL needs 70 MiB of /dev/shm for 1 rank, and 64 MiB are free; "
+            "enlarge it, as with docker run --shm-size=1g");
   all.push_back(all.back());
-  EXPECT_EQ(runtime::find_nccl_shortage(all),
+  EXPECT_EQ(runtime::find_nccl_shortage(all, 23102),
             "where rank 2 runs, NCCL needs 66 MiB of /dev/shm for 2 ranks, and 64 MiB are free; "
             "enlarge it, as with docker run --shm-size=1g");
 }

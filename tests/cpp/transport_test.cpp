@@ -10,6 +10,7 @@
 #include <bit>
 #include <fstream>
 
+#include "transport/nccl/version.hpp"
 #include "transport/shm_folder.hpp"
 
 namespace seqweave::transport {
@@ -74,6 +75,8 @@ TEST(ShmFolder, ListsAFileOnlyWhileItIsMappedAndNamed) {
   munmap(mapping, 1);
   close(descriptor);
 }
+
+TEST(Nccl, HasNoVersionWhereItIsMissing) { EXPECT_EQ(find_nccl_version("/proc/self"), 0); }
 
 }  // namespace
 }  // namespace seqweave::transport

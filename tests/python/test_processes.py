@@ -97,8 +97,8 @@ def enter(container, rank, *, one_gpu_each=False):
 
 def bytes_in_dev_shm():
     lines = Path("/proc/self/maps").read_text().splitlines()
-    # multiprocessing keeps its semaphores there.
-    mapped = [line.split() for line in lines if re.search(r"/dev/shm/(?!sem\.)", line)]
+    # multiprocessing keeps its semaphores there, and NCCL its queues.
+    mapped = [line.split() for line in lines if re.search(r"/dev/shm/(?!sem\.|nccl-)", line)]
     spans = {inode: span.split("-") for span, _, _, _, inode, *_ in mapped}
     return sum(int(end, 16) - int(start, 16) for start, end in spans.values())
 
@@ -117,8 +117,7 @@ def attend_in_a_container(device, transport):
         )
         assert (out.unflatten(1, (blocks, 16)) == out[:, None, :16]).all()
         check(out[:, :16], *tensors)
-        has_own_files = transport in ("auto", "nccl", "nvshmem")
-        assert bytes_in_dev_shm() < 64e6 if has_own_files else not bytes_in_dev_shm()
+        assert bytes_in_dev_shm() < 64e6 if transport == "nvshmem" else not bytes_in_dev_shm()
         return group.stats().workspace_bytes
 
 
@@ -129,7 +128,7 @@ def test_in_a_container_with_hard_settings(container, device, transport):
     if transport in ("auto", "nvshmem") and container is None:
         pytest.skip("needs the privilege to make a mount namespace")
     if transport == "nccl":
-        container = None  # It holds only one rank of NCCL's, so each is checked against its size.
+        container = None  # It is too small for two ranks of NCCL's.
     workspaces = run_ranks(
         2,
         attend_in_a_container,
@@ -139,6 +138,26 @@ def test_in_a_container_with_hard_settings(container, device, transport):
         prepare=functools.partial(enter, container, one_gpu_each=device != "cpu"),
     )
     assert sum(workspaces) > 64 << 20
+
+
+def nccl_in_the_room_it_asks_for():
+    with pytest.raises(seqweave.Error, match="NCCL needs") as refusal:
+        seqweave.Group(transport="nccl")
+    if dist.get_rank() == 0:
+        mib = re.search(r"needs (\d+) MiB", str(refusal.value))[1]
+        subprocess.run(["mount", "-o", f"remount,size={mib}m", "/dev/shm"], check=True)
+    dist.barrier()
+    tensors = qkv(96, device="cuda")
+    with seqweave.Group(transport="nccl") as group:
+        out = group.attention(*(x.chunk(3, 1)[group.rank] for x in tensors), strategy="ring")
+        check(gathered(out), *tensors)
+
+
+@needs_gpu
+def test_nccl_starts_once_dev_shm_has_the_size_that_the_refusal_named(container):
+    if container is None:
+        pytest.skip("needs the privilege to make a mount namespace")
+    run_ranks(3, nccl_in_the_room_it_asks_for, prepare=functools.partial(enter, container))
 
 
 def nodes_in_a_container():

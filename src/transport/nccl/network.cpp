@@ -10,6 +10,7 @@
 #include "base/hash.hpp"
 #include "device/cuda/queue.hpp"
 #include "transport/library.hpp"
+#include "transport/nccl/version.hpp"
 #include "transport/seal.hpp"
 
 namespace seqweave::transport {
@@ -50,7 +51,7 @@ struct Nccl {
 
 const Nccl& nccl() {
   static const Nccl loaded = [] {
-    const Library library("libnccl.so.2", "NCCL 2.18 or later");
+    const Library library(kNcclFile, "NCCL 2.18 or later");
     Nccl functions{};
     library.fetch(functions.unique_id, "ncclGetUniqueId");
     library.fetch(functions.init, "ncclCommInitRankConfig");

@@ -17,7 +17,8 @@ constexpr int kSharingWithoutMps = 3;
 /// NVSHMEM's structs begin with a revision and their size.
 constexpr int version_of(int bytes) { return (1 << 16) + bytes; }
 
-/// nvshmemx_init_attr_t, with its nested structs written out.
+/// nvshmemx_init_attr_t, with its nested structs written out. This is revision 1, which later
+/// releases accept too. Revision 2 would make them read a GPU's index from the reserved bytes.
 struct Attributes {
   int version = version_of(144);
   void* mpi_communicator = nullptr;

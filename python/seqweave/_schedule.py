@@ -38,6 +38,7 @@ class Schedule:
         self._needs_grid = callable(mask)
         self._needs_step = self._dense_steps > 0
         self._layers: int | None = None
+        self._foreseeable_steps = range(self._dense_steps, self._dense_steps + 1)
         self._choose: Callable[[Grid, int, int], object]
         if callable(mask):
             make = functools.lru_cache(maxsize=8)(mask)
@@ -60,6 +61,8 @@ class Schedule:
         schedule = Schedule(None, dense_steps=dense_steps, dense_layers=dense_layers)
         schedule._choose = choose
         schedule._needs_grid = schedule._needs_step = True
+        # The function may draw on what earlier steps have computed.
+        schedule._foreseeable_steps = range(0)
         return schedule
 
     @staticmethod
@@ -95,6 +98,7 @@ class Schedule:
             choose, dense_steps=dense_steps, dense_layers=dense_layers
         )
         schedule._layers = len(table[0])
+        schedule._foreseeable_steps = range(schedule._dense_steps, len(table))
         return schedule
 
     def _masks(self, grid: Grid, step: int, layers: int) -> list[LayerMask]:

@@ -183,6 +183,20 @@ def test_a_compiled_model_follows_its_adapters():
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
 
 
+def test_a_compiled_model_s_cache_decides_from_all_tokens():
+    import cached_steps
+    import tiny_models
+
+    request = cached_steps.Request("wan")
+    config, expected = cached_steps.skipping_some_steps(request)
+    with local_groups("cpu", 2) as groups:
+        models = [seqweave.parallelize(copy.deepcopy(request.model), one) for one in groups]
+        for model in models:
+            model.enable_cache(config)
+        models[0] = torch.compile(models[0], backend="eager")
+        tiny_models.assert_same(on_ranks(groups, lambda one: request(models[one.rank])), expected)
+
+
 @since("2.8")
 def test_blocks_share_one_graph_whatever_their_masks(group):
     import tiny_models

@@ -118,6 +118,25 @@ def test_a_schedule_follows_steps_and_layers_and_starts_again(kind, windows_file
         assert_same(run(call), expected)
 
 
+def test_both_experts_have_a_cache_in_a_sparse_request():
+    def cached(pipe):
+        for expert in (pipe.transformer, pipe.transformer_2):
+            expert.enable_cache(diffusers.FirstBlockCacheConfig(threshold=1e9))
+        return pipe
+
+    mask = seqweave.masks.sliding_tile(GRID, TILE, SHAPES[:HEADS])
+    sparse = tile_windows(GRID, TILE, SHAPES[:HEADS])
+    pipe, call = two_experts(), request()
+    with DenseMasks(pipe.transformer, GRID, lambda at, *_: sparse | (at < 2 * LAYERS)) as masks:
+        expected = call(cached(copy.deepcopy(pipe)))
+    # Only each expert's first step runs its second block.
+    assert masks.calls == 2 * (STEPS + 2)
+    with parallel(pipe, 3, mask=seqweave.Schedule(mask, dense_steps=1)) as run:
+        run(cached)
+        assert_same(run(call), expected)
+        assert_same(run(call), expected)
+
+
 def test_a_bare_transformer_counts_steps_by_its_timesteps():
     model, make_inputs = wan()
     inputs = make_inputs(*GRID)

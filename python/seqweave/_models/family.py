@@ -11,7 +11,9 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from seqweave._errors import ArgumentError, Error
+from seqweave._models import diffusers_hooks
 from seqweave._models.hook import NamedHook
+from seqweave._models.layout import Layout
 from seqweave._models.processor import Processor
 from seqweave._models.runner import Runner
 
@@ -39,12 +41,14 @@ class Family(abc.ABC):
         self._parameters = list(inspect.signature(type(model).forward).parameters)[1:]
         self._hooks: list[RemovableHandle] = []
         self._named_hooks: list[NamedHook] = []
-        self._layers = [
-            module
+        names = [
+            name
             for pattern in self.attention_modules
-            for name, module in model.named_modules()
+            for name, _ in model.named_modules()
             if fnmatch.fnmatchcase(name.replace("._orig_mod", ""), pattern)
         ]
+        self._layers = [model.get_submodule(name) for name in names]
+        self._blocks = [model.get_submodule(name.rpartition(".")[0]) for name in names]
 
     def __reduce__(self) -> NoReturn:
         raise Error(
@@ -109,11 +113,7 @@ class Family(abc.ABC):
                     f"the {self.model_class} has a {type(stock).__name__}; expected the attention "
                     f"processor {' or '.join(self.stock_processors)} of diffusers 0.35 or later"
                 )
-            if getattr(stock, "_parallel_config", None) is not None:
-                raise ArgumentError(
-                    f"the {self.model_class} has diffusers' own context parallelism; expected a "
-                    "model on which enable_parallelism was not called"
-                )
+            self._refuse_context_parallelism(stock)
         layers = self.runner.schedule._layers
         if layers not in (None, len(self._layers)):
             raise ArgumentError(
@@ -127,6 +127,7 @@ class Family(abc.ABC):
         self.add_hooks()
         self.after(self.exit_module, self._leave)
         self._hooks.append(self.model.register_forward_hook(self._finish, always_call=True))
+        self.runner.preparations.append(self._prepare)
 
     def remove(self) -> None:
         for hook in self._hooks:
@@ -136,11 +137,28 @@ class Family(abc.ABC):
         for attn in self._layers:
             if isinstance(attn.processor, Processor):
                 attn.set_processor(attn.processor.replaced)
+        self.runner.preparations.remove(self._prepare)
+        diffusers_hooks.restore_caches(self._blocks)
         self.runner.close()
 
     def follow_submodules(self) -> None:
         for hook in self._named_hooks:
             hook.follow()
+
+    def _refuse_context_parallelism(self, part: object) -> None:
+        config = getattr(part, "_parallel_config", None)
+        if getattr(config, "context_parallel_config", None) is not None:
+            raise ArgumentError(
+                f"the {self.model_class} has diffusers' own context parallelism; expected a "
+                "model on which enable_parallelism was not called"
+            )
+
+    def _prepare(self, layout: Layout) -> None:
+        """Diffusers' hooks may come and go between any two calls."""
+        self._refuse_context_parallelism(self.model)
+        if not layout.is_whole:
+            diffusers_hooks.refuse_smoothed_queries(self._layers)
+        diffusers_hooks.widen_caches(self._blocks, self.runner.average)
 
     def _enter(
         self, _model: object, positional: tuple[Any, ...], named: Arguments

@@ -1,5 +1,6 @@
 """Chooses which tokens of a model each rank holds."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -8,8 +9,11 @@ import torch
 
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError
+from seqweave._group import Group
 from seqweave._placement import Placement, place
-from seqweave._schedule import Grid, LayerMask
+from seqweave._schedule import Grid, LayerMask, Schedule
+
+_MOST_SIZES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,9 +21,72 @@ class Layout:
     placement: Placement
     indices: torch.Tensor
     """This rank's tokens, on its device."""
+    is_whole: bool
+    """Whether they are all the model's, in its order."""
 
 
-def choose_placement(
+@dataclasses.dataclass
+class _Size:
+    """What is known of the requests of one size."""
+
+    layout: Layout
+    is_placed: bool
+    late_masks: Sequence[LayerMask] = ()
+    """Static masks that came in mid-request, and place the tokens of the next one."""
+
+
+class Layouts:
+    """The first static masks of a size place its tokens.
+
+    Tokens never move within a request: caches such as MagCache and TeaCache carry a value for each
+    token from one step to the next.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._sizes: dict[tuple[Grid, int, torch.device], _Size] = {}
+
+    def get(
+        self, group: Group, grid: Grid, leading: int, step: int, masks: Sequence[LayerMask]
+    ) -> Layout:
+        """`masks` are those of this step."""
+        key = (grid, leading, group.device)
+        if key not in self._sizes:
+            if len(self._sizes) == _MOST_SIZES:
+                del self._sizes[next(iter(self._sizes))]
+            self._sizes[key] = self._first(group, grid, leading, masks)
+        size = self._sizes[key]
+        if not size.is_placed and not size.late_masks and _has_static(masks):
+            size.late_masks = masks
+        if size.late_masks and step == 0:
+            late_masks, size.late_masks = size.late_masks, ()
+            size = self._sizes[key] = _lay_out(group, grid, leading, late_masks)
+        return size.layout
+
+    def _first(self, group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:
+        if not _has_static(masks):
+            # A mask that does not suit this size is an error only at its step, which a short
+            # request never reaches.
+            with contextlib.suppress(Exception):
+                for step in self._schedule._foreseeable_steps:
+                    later = self._schedule._masks(grid, step, len(masks))
+                    if _has_static(later):
+                        return _lay_out(group, grid, leading, later)
+        return _lay_out(group, grid, leading, masks)
+
+
+def _has_static(masks: Sequence[LayerMask]) -> bool:
+    return any(isinstance(mask, BlockMask) for mask in masks)
+
+
+def _lay_out(group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:
+    placement = _choose_placement(masks, math.prod(grid), group.size, leading)
+    indices = placement.indices(group.rank)
+    is_whole = group.size == 1 and bool((indices.diff() > 0).all())
+    return _Size(Layout(placement, indices.to(group.device), is_whole), _has_static(masks))
+
+
+def _choose_placement(
     masks: Sequence[LayerMask], tokens: int, ranks: int, leading: int
 ) -> Placement:
     """A rank's tokens that are among the model's first `leading` come before its others."""

@@ -3,24 +3,21 @@
 import contextlib
 import dataclasses
 import functools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from seqweave import _handles
-from seqweave._block_mask import BlockMask
 from seqweave._dynamic import Predictor, Rows
 from seqweave._errors import ArgumentError, Error
 from seqweave._group import Group
-from seqweave._models.layout import Layout, choose_placement, grid_of
+from seqweave._models.layout import Layout, Layouts, grid_of
 from seqweave._models.steps import StepCounter
 from seqweave._placement import Placement
 from seqweave._schedule import Grid, LayerMask, Schedule
 
-_MOST_LAYOUTS = 16
 _SKETCH = 64
 
 
@@ -42,11 +39,13 @@ class Runner:
         pipeline: object,
     ) -> None:
         self.schedule = schedule
+        self.preparations: list[Callable[[Layout], None]] = []
+        """Called before each forward pass."""
         self._members = members
         self._own_group: Group | None = None
         self._options = options
         self._steps = StepCounter(pipeline)
-        self._layouts: dict[tuple[object, ...], Layout] = {}
+        self._layouts = Layouts(schedule)
         self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
         self._forward: _Forward | None = None
 
@@ -76,9 +75,11 @@ class Runner:
             if self._masks is None or self._masks[0] != (grid, step, layers):
                 self._masks = (grid, step, layers), self.schedule._masks(grid, step, layers)
             masks = self._masks[1]
-            layout = self._layout(group, grid, masks, leading)
+            layout = self._layouts.get(group, grid, leading, step, masks)
             if group.size > 1:
                 _check_same_inputs(group, inputs)
+        for prepare in self.preparations:
+            prepare(layout)
         self._forward = _Forward(group, layout, masks)
         return layout.indices
 
@@ -107,6 +108,13 @@ class Runner:
         if len(tensors) == 3:
             return [forward.group.attention(*tensors, **options)]
         return list(forward.group.joint_attention(*tensors, text_valid=text_valid, **options))
+
+    def average(self, means: torch.Tensor, tokens: int) -> torch.Tensor:
+        """The means over all ranks' tokens, from those over this rank's. All get the same bits."""
+        group = self._current().group
+        own = torch.cat([means, means.new_ones(1)]).double() * tokens
+        sums = group.gather(own[None], _one_each(group.size), dim=0).cpu().sum(0)
+        return sums[:-1] / sums[-1]
 
     def leave(self, x: torch.Tensor) -> torch.Tensor:
         """Ends the forward pass by gathering `x`, [batch, tokens, channels]."""
@@ -155,16 +163,6 @@ class Runner:
         group._abort(error)
         # The next request gets a new group, unless this one is the caller's.
         self.close()
-
-    def _layout(self, group: Group, grid: Grid, masks: list[LayerMask], leading: int) -> Layout:
-        """The masks of a size's first sparse step place the tokens for its later ones too."""
-        key = (grid, leading, group.device, any(isinstance(mask, BlockMask) for mask in masks))
-        if key not in self._layouts:
-            if len(self._layouts) == _MOST_LAYOUTS:
-                del self._layouts[next(iter(self._layouts))]
-            placement = choose_placement(masks, math.prod(grid), group.size, leading)
-            self._layouts[key] = Layout(placement, placement.indices(group.rank).to(group.device))
-        return self._layouts[key]
 
 
 def _check_same_inputs(group: Group, inputs: list[torch.Tensor]) -> None:

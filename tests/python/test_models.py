@@ -175,6 +175,31 @@ def test_adapters_can_be_loaded_and_unloaded_afterwards(family):
         assert_same(run(call), plain)
 
 
+@pytest.mark.parametrize("kind", ["model", "sequential", "block_level", "leaf_level", "8 bits"])
+def test_weights_can_be_offloaded_or_stored_in_8_bits(device, kind):
+    accelerate = pytest.importorskip(
+        "accelerate", reason="needs accelerate, which is not installed"
+    )
+    dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
+    model, make_inputs = wan()
+    call = calling(moved(make_inputs(*GRID), device, dtype))
+
+    def save_memory(own):
+        if kind == "8 bits":
+            own.to(device).enable_layerwise_casting(torch.float8_e4m3fn, dtype)
+        elif kind == "model":
+            accelerate.cpu_offload_with_hook(own, device)
+        elif kind == "sequential":
+            accelerate.cpu_offload(own, device)
+        else:
+            own.enable_group_offload(device, offload_type=kind, num_blocks_per_group=1)
+
+    with parallel(model.to(dtype), 2, device) as run:
+        run(save_memory)
+        save_memory(model)
+        assert error(run(call)[0], call(model)) < (1e-4 if device.type == "cpu" else 3e-2)
+
+
 def test_positional_arguments_and_autocast():
     model, make_inputs = wan()
     inputs = make_inputs(*GRID).values()

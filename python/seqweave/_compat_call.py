@@ -6,7 +6,7 @@ import threading
 import torch
 import torch.distributed as dist
 
-from seqweave import _bootstrap
+from seqweave import _bootstrap, _xdit
 from seqweave._errors import ArgumentError
 from seqweave._group import Group
 
@@ -56,9 +56,9 @@ def _group(device: torch.device) -> Group:
 
 def _host_group() -> "dist.ProcessGroup":
     """The sequence-parallel group of the library that the program has set up, or the world."""
-    xdit = sys.modules.get("xfuser.core.distributed.parallel_state")
-    if xdit is not None and xdit.model_parallel_is_initialized():
-        return _bootstrap.resolve(xdit.get_sp_group().device_group)
+    xdit = _xdit.sequence_group()
+    if xdit is not None:
+        return _bootstrap.resolve(xdit)
     world = _bootstrap.resolve(None)
     yunchang = getattr(sys.modules.get("yunchang.globals"), "PROCESS_GROUP", None)
     if yunchang is not None and yunchang.ULYSSES_PG is not None:

@@ -1,7 +1,7 @@
 """Drop-ins for the attention of xDiT, yunchang and Wan2.2, with their names and layouts.
 
 An option that would change the answer and that seqweave lacks raises ArgumentError. Those that only
-tune the original's transfers (`use_pack_qkv`, `use_sync`, `combine_qkv_a2a`) take any value.
+tune the original's transfers, such as `use_pack_qkv` and `head_balance_layer`, take any value.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from seqweave import _arguments, _bootstrap, _call, _compat_call
+from seqweave import _arguments, _bootstrap, _call, _compat_call, _xdit
 from seqweave._errors import ArgumentError
 from seqweave._group import Group
 
@@ -157,23 +157,30 @@ def USP(  # noqa: N802
     joint_key: Tensor | None = None,
     joint_value: Tensor | None = None,
     joint_strategy: str | None = None,
-    attn_layer: None = None,
+    attn_layer: object = None,
     combine_qkv_a2a: bool | None = None,
     backend: object = None,
-    attention_kwargs: None = None,
-    head_balance_layer: None = None,
+    attention_kwargs: dict[str, Any] | None = None,
+    head_balance_layer: object = None,
+    kv_head_repeat: int = 1,
 ) -> Tensor:
     """xDiT's function. Tensors are [batch, heads, tokens of this rank, head_dim]."""
-    _only(
-        dropout_p=(dropout_p, 0),
-        is_causal=(is_causal, False),
-        attn_layer=(attn_layer, None),
-        attention_kwargs=(attention_kwargs or None, None),
-        head_balance_layer=(head_balance_layer, None),
-    )
+    _only(dropout_p=(dropout_p, 0), is_causal=(is_causal, False))
     _check_kernel("backend", backend)
-    tensors = [query, key, value, *_text(joint_strategy, joint_query, joint_key, joint_value)]
-    outs = _attend([x.transpose(1, 2) for x in _checked(tensors)], None, None)
+    if attention_kwargs:
+        _xdit.check_attention_kwargs(attention_kwargs)
+        if backend is None:
+            _check_kernel("xDiT's attention_backend", _xdit.attention_backend())
+    if attn_layer is not None and _xdit.has_kv_cache(attn_layer):
+        raise ArgumentError("attn_layer has a cache of keys for PipeFusion; expected none")
+    text = _text(joint_strategy, joint_query, joint_key, joint_value)
+    tensors = _checked([query, key, value, *text])
+    if _arguments.integer("kv_head_repeat", kv_head_repeat) != 1:
+        if text or tensors[1].shape[1] * kv_head_repeat != tensors[0].shape[1]:
+            expected = "the heads of query over those of key, and 1 with joint tensors"
+            _arguments.refuse("kv_head_repeat", kv_head_repeat, expected)
+        tensors[1:] = [x.repeat_interleave(kv_head_repeat, 1) for x in tensors[1:]]
+    outs = _attend([x.transpose(1, 2) for x in tensors], None, None)
     return _joined(outs, joint_strategy).transpose(1, 2)
 
 

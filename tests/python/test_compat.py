@@ -1,6 +1,8 @@
 """The drop-ins, against unsharded attention."""
 
 import enum
+import sys
+import types
 
 import pytest
 import torch
@@ -55,6 +57,45 @@ def test_xdit_returns_the_text_inside_every_rank_s_output(device, call, side):
         check(torch.cat([*(one[:, :-7] for one in outs), out[:, -7:]], 1), *joined(video, text))
 
 
+WAN_SETTINGS = {"thw": (4, 5, 5), "spargeattn_cdfthreshold": 0.9, "use_vsa_first_frame_mask": True}
+
+
+def test_usp_takes_what_xdit_s_own_models_pass(device):
+    def call(*own):
+        attn = torch.nn.Identity()
+        options = {"attn_layer": attn, "head_balance_layer": attn, "attention_kwargs": WAN_SETTINGS}
+        return compat.USP(*(x.transpose(1, 2) for x in own), **options).transpose(1, 2)
+
+    tensors = qkv(100, device=device)
+    check(torch.cat(on_shards(device, tensors, call), 1), *tensors)
+
+
+def test_usp_shares_a_head_of_keys_among_neighbouring_heads_of_queries(device):
+    def call(*own):
+        return compat.USP(*(x.transpose(1, 2) for x in own), kv_head_repeat=3).transpose(1, 2)
+
+    q, k, v = qkv(100, 6, device=device)
+    outs = on_shards(device, [q, k[:, :, :2], v[:, :, :2]], call)
+    shared = [0, 0, 0, 1, 1, 1]
+    check(torch.cat(outs, 1), q, k[:, :, shared], v[:, :, shared])
+
+
+def test_usp_refuses_xdit_s_key_cache_and_sparse_kernel(monkeypatch):
+    attn = torch.nn.Identity()
+    state = types.SimpleNamespace(cache={("attn", attn): None}, attention_backend="sparge")
+    xdit = types.SimpleNamespace(
+        get_cache_manager=lambda: state,
+        runtime_state_is_initialized=lambda: True,
+        get_runtime_state=lambda: state,
+    )
+    for name in ("cache_manager.cache_manager", "distributed.runtime_state"):
+        monkeypatch.setitem(sys.modules, f"xfuser.core.{name}", xdit)
+    with pytest.raises(seqweave.ArgumentError, match="attn_layer has a cache"):
+        compat.USP(X, X, X, attn_layer=attn)
+    with pytest.raises(seqweave.ArgumentError, match="attention_backend is 'sparge'"):
+        compat.USP(X, X, X, attention_kwargs=WAN_SETTINGS)
+
+
 def test_yunchang_takes_a_scale(device):
     tensors = qkv(100, device=device)
     layer = compat.LongContextAttention(use_pack_qkv=True, attn_type=AttnType.TORCH_CUDNN)
@@ -87,7 +128,9 @@ X = torch.zeros(1, 8, 2, 8)
         ("q_descale", lambda: compat.xFuserLongContextAttention(q_descale=X)),
         ("alibi_slopes", lambda: compat.xFuserLongContextAttention()(0, X, X, X, alibi_slopes=X)),
         ("is_causal", lambda: compat.USP(X, X, X, is_causal=True)),
-        ("attn_layer", lambda: compat.USP(X, X, X, attn_layer=object())),
+        ("attn_mask", lambda: compat.USP(X, X, X, attention_kwargs={"attn_mask": X})),
+        ("valid_kv_len", lambda: compat.USP(X, X, X, attention_kwargs={"valid_kv_len": 1})),
+        ("kv_head_repeat", lambda: compat.USP(X, X, X, kv_head_repeat=2)),
         ("backend", lambda: compat.USP(X, X, X, backend="sage")),
         ("all three", lambda: compat.USP(X, X, X, joint_key=X, joint_strategy="rear")),
         ("joint_strategy", lambda: compat.USP(X, X, X, 0, False, X, X, X)),

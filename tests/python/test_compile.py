@@ -121,12 +121,14 @@ def test_every_option_of_a_group_call_reaches_the_operator(method):
 
 def test_the_drop_ins_compile(group):
     yunchang, xdit = compat.LongContextAttention(), compat.xFuserLongContextAttention()
+    as_xdit_s_wan = {"attn_layer": xdit, "attention_kwargs": {"thw": (4, 8, 8), "vsa_top_k": 1}}
 
     def layer(q, k, v, lengths):
         return [
             yunchang(q, k, v),
             xdit(None, q, k, v, softmax_scale=0.1),
             compat.USP(*(x.transpose(1, 2) for x in (q, k, v))),
+            compat.USP(*(x.transpose(1, 2) for x in (q, k, v)), **as_xdit_s_wan),
             compat.distributed_attention(q, k, v, lengths),
         ]
 

@@ -1,8 +1,8 @@
 """`parallelize` with diffusers' caches and guidance hooks, against the same on one rank."""
 
-import ast
 import copy
 import json
+import re
 
 import pytest
 import torch
@@ -173,8 +173,9 @@ def test_a_cache_may_come_first_and_outlives_unparallelize():
 
 def test_mag_cache_calibrates_on_all_tokens(capsys):
     def printed():
-        lines = capsys.readouterr().out.replace("]", "]\n").splitlines()
-        return torch.tensor([ast.literal_eval(line) for line in lines if line.startswith("[1.0")])
+        # The ranks print at once, so a list need not begin its line.
+        lists = re.findall(r"\[1\.0.*?\]", capsys.readouterr().out)
+        return torch.tensor([json.loads(ratios) for ratios in lists])
 
     request = Request("wan")
     config = hooks.MagCacheConfig(num_inference_steps=STEPS, calibrate=True)

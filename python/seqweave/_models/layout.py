@@ -94,9 +94,9 @@ def _choose_placement(
         raise ArgumentError(
             f"hidden_states has {tokens} tokens; expected at least one for each of {ranks} ranks"
         )
-    static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
-    if not any(static):
+    if not _has_static(masks):
         return Placement.contiguous(tokens, ranks)
+    static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
     placement = place(static, ranks, tokens=tokens)
     held = [placement.indices(rank) for rank in range(ranks)]
     if leading == 0 and all(map(len, held)):

@@ -52,6 +52,22 @@ def test_guidance_runs_on_two_groups_at_once(tmp_path):
     on_processes(4, tmp_path, scenario)
 
 
+def test_a_mask_that_did_not_fit_one_request_spares_the_next_one_s_dense_steps(tmp_path):
+    model, make_inputs = wan()
+    first, second = (make_inputs(3, 5, 7) | {"timestep": torch.full((2,), t)} for t in (900, 500))
+    small = seqweave.masks.sliding_tile((2, 2, 2), (2, 2, 2), [(1, 1, 1)])
+
+    def scenario(_rank):
+        schedule = seqweave.Schedule(small, dense_steps=1)
+        parallel = seqweave.parallelize(copy.deepcopy(model), mask=schedule)
+        for _ in range(2):
+            assert error(parallel(**first).sample, model(**first).sample) < 1e-4
+            with pytest.raises(seqweave.ArgumentError, match="mask is for 8 tokens"):
+                parallel(**second)
+
+    on_processes(1, tmp_path, scenario)
+
+
 def test_the_drop_ins_find_their_group(tmp_path):
     tensors = qkv(64)
 

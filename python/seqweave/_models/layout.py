@@ -60,7 +60,9 @@ class Layouts:
             size.late_masks = masks
         if size.late_masks and step == 0:
             late_masks, size.late_masks = size.late_masks, ()
-            size = self._sizes[key] = _lay_out(group, grid, leading, late_masks)
+            # Masks that did not fit will raise again at their own step.
+            with contextlib.suppress(ArgumentError):
+                size = self._sizes[key] = _lay_out(group, grid, leading, late_masks)
         return size.layout
 
     def _first(self, group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:

@@ -137,6 +137,7 @@ void bind_group(nb::module_& module) {
                          });
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("all_gather", &Group::all_gather, WithoutGil())
       .def("stats", &Group::stats, WithoutGil())
       .def("topology", &Group::topology, WithoutGil())
       .def("release_memory", &Group::release_memory, WithoutGil())

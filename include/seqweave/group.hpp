@@ -96,6 +96,9 @@ class Group {
   MaskRows predict(const Tensor& query, const Tensor& key, const std::optional<Tensor>& valid,
                    const GroupAttentionOptions& options, const RowAllocator& allocate);
 
+  /// Collective, on the host alone. Every rank's `value`, such as its number of tokens.
+  std::vector<std::int64_t> all_gather(std::int64_t value);
+
   /// Of the last call of `attention` or `joint_attention`.
   Stats stats() const;
   int rank() const;

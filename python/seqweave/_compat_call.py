@@ -37,12 +37,18 @@ def attend(
     group = _group(tensors[0].device)
     if len(tensors) > 3:
         return list(group.joint_attention(*tensors, scale=scale))
-    valid = None
-    held = tensors[0].shape[1]
-    if seq_lens is not None and not (seq_lens.is_cpu and seq_lens.min() >= held * group.size):
-        positions = torch.arange(group.rank * held, (group.rank + 1) * held, device=group.device)
-        valid = positions < seq_lens.to(group.device, non_blocking=True)[:, None]
+    valid = None if seq_lens is None else _unpadded(group, tensors[1].shape[1], seq_lens)
     return [group.attention(*tensors, key_valid=valid, scale=scale)]
+
+
+def _unpadded(group: Group, held: int, seq_lens: torch.Tensor) -> torch.Tensor | None:
+    """Which of this rank's keys come before `seq_lens`; None if no rank has padding."""
+    sizes = group._core.all_gather(held)
+    if seq_lens.is_cpu and seq_lens.min() >= sum(sizes):
+        return None
+    first = sum(sizes[: group.rank])
+    positions = torch.arange(first, first + held, device=group.device)
+    return positions < seq_lens.to(group.device, non_blocking=True)[:, None]
 
 
 def _group(device: torch.device) -> Group:

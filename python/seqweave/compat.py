@@ -193,8 +193,8 @@ def distributed_attention(
 ) -> Tensor:
     """Wan2.2's function. Tensors are [batch, tokens of this rank, heads, head_dim].
 
-    Every rank holds as many tokens, and a sample's keys from `seq_lens` on are padding. On a GPU,
-    float32 is attended in bfloat16, as in the original.
+    A sample's keys from `seq_lens` on, counted over all ranks, are padding. On a GPU, float32 is
+    attended in bfloat16, as in the original.
     """
     _only(window_size=(tuple(window_size), (-1, -1)))
     _checked([q, k, v])

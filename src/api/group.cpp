@@ -84,6 +84,8 @@ MaskRows Group::predict(const Tensor& query, const Tensor& key, const std::optio
   return rank_->predict({query, key, key, query, valid, std::nullopt}, options, allocate);
 }
 
+std::vector<std::int64_t> Group::all_gather(std::int64_t value) { return rank_->all_gather(value); }
+
 Stats Group::stats() const { return rank_->stats(); }
 int Group::rank() const { return rank_->rank(); }
 int Group::size() const { return rank_->size(); }

@@ -182,6 +182,15 @@ MaskRows Rank::predict(const Operands& operands, const GroupAttentionOptions& op
   return rows;
 }
 
+std::vector<std::int64_t> Rank::all_gather(std::int64_t value) {
+  std::vector<std::int64_t> values;
+  collectively([&] {
+    membership_->board.throw_if_failed();
+    values = membership_->board.all_gather(value, "share a number");
+  });
+  return values;
+}
+
 /// Counting waits for the slowest rank, so it is put off until someone asks.
 void Rank::count_bytes() {
   if (stats_ && bytes_uncounted_) {

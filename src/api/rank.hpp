@@ -29,6 +29,8 @@ class Rank {
   MaskRows predict(const Operands& operands, const GroupAttentionOptions& options,
                    const RowAllocator& allocate);
   /// Collective.
+  std::vector<std::int64_t> all_gather(std::int64_t value);
+  /// Collective.
   void release_memory();
   void abort(std::string_view reason);
   void close();

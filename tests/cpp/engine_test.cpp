@@ -110,6 +110,14 @@ TEST_P(Engine, RandomCases) {
   }
 }
 
+TEST_P(Engine, EveryRankLearnsEveryRanksNumber) {
+  std::vector<Group> groups = make_groups(3);
+  run_on_threads(3, [&](int rank) {
+    EXPECT_EQ(groups[rank].all_gather(rank - 1), (std::vector<std::int64_t>{-1, 0, 1}));
+    EXPECT_EQ(groups[rank].all_gather(7 + rank), (std::vector<std::int64_t>{7, 8, 9}));
+  });
+}
+
 TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
   const Case given = Case::even(2, 16, 2, 16);
   const Numbers numbers(given, 1);

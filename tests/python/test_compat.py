@@ -103,12 +103,13 @@ def test_yunchang_takes_a_scale(device):
     check(torch.cat(outs, 1), *tensors, scale=0.3)
 
 
-@pytest.mark.parametrize("lengths", [[100, 31], [102, 102]])
-def test_wan_leaves_out_the_padding(device, lengths):
-    tensors = qkv(102, batch=2, device=device)
+@pytest.mark.parametrize("tokens", [102, 100], ids=["equal shards", "unequal shards"])
+@pytest.mark.parametrize("lengths", [[100, 31], [102, 102], [97, 70]])
+def test_wan_leaves_out_the_padding(device, tokens, lengths):
+    tensors = qkv(tokens, batch=2, device=device)
     lengths = torch.tensor(lengths)
     outs = on_shards(device, tensors, lambda *own: compat.distributed_attention(*own, lengths))
-    check(torch.cat(outs, 1), *tensors, valid=(torch.arange(102) < lengths[:, None]).to(device))
+    check(torch.cat(outs, 1), *tensors, valid=(torch.arange(tokens) < lengths[:, None]).to(device))
 
 
 X = torch.zeros(1, 8, 2, 8)

@@ -150,6 +150,49 @@ def test_a_bare_transformer_counts_steps_by_its_timesteps():
     assert seen == [0, 0, 1, 1, 2, 0, 1]
 
 
+def steps_seen(pipe, call):
+    """The step of each forward pass that `call(pipe)` begins anew, by the schedule's function."""
+    steps = []
+    schedule = seqweave.Schedule.from_function(lambda _, step, layer: steps.append(step))
+    with local_groups("cpu", 1) as (group,):
+        call(seqweave.parallelize(pipe, group, mask=schedule))
+    return steps[::LAYERS]
+
+
+def test_a_modular_pipeline_counts_steps_that_bfloat16_rounds_to_one_timestep():
+    blocks = pytest.importorskip("diffusers.modular_pipelines.wan.modular_blocks_wan")
+    scheduler = diffusers.UniPCMultistepScheduler(
+        prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=100.0
+    )
+    pipe = blocks.WanCoreDenoiseStep().init_pipeline()
+    pipe.update_components(transformer=wan()[0].bfloat16(), scheduler=scheduler)
+    text = prompts()[0].bfloat16()
+    inputs = {"prompt_embeds": text, "negative_prompt_embeds": text, "num_inference_steps": 8}
+    inputs |= {"latents": torch.randn(2, 4, 1, 4, 4), "num_frames": 1, "height": 32, "width": 32}
+
+    def two_requests(own):
+        own(**inputs)
+        own(**inputs)
+
+    assert steps_seen(pipe, two_requests) == [*range(8), *range(8)]
+    assert len(scheduler.timesteps.bfloat16().unique()) < 8
+
+
+def test_steps_are_counted_when_another_pipeline_takes_over_from_an_interrupted_one():
+    pipe = two_experts()
+    other = diffusers.WanPipeline(**two_experts().components | {"transformer": pipe.transformer})
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def hand_over(own):
+        with own.transformer.register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
+            request()(own)
+        request()(other)
+
+    assert steps_seen(pipe, hand_over) == list(range(STEPS))
+
+
 def test_a_windows_file_must_fit_the_model_and_the_request(windows_file):
     schedule = seqweave.Schedule.from_windows(windows_file, TILE)
     pipe = two_experts()

@@ -69,6 +69,18 @@ def run_ranks(size, body, *arguments, lost=(), environment=None, prepare=None, s
     return [result for result, _ in outcomes]
 
 
+def on_forks(count, tmp_path, scenario):
+    """Runs `scenario(rank)` on the CPU. A new process would take seconds to import diffusers."""
+
+    def run(rank):
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", RANK=str(rank), LOCAL_RANK=str(rank))
+        torch.set_num_threads(1)
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", world_size=count, rank=rank)
+        scenario(rank)
+
+    torch.multiprocessing.start_processes(run, nprocs=count, start_method="fork")
+
+
 def own_bytes(field):
     pages = Path("/proc/self/statm").read_text().split()
     return int(pages[["mapped", "resident"].index(field)]) * resource.getpagesize()

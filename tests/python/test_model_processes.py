@@ -1,7 +1,6 @@
 """Models and drop-ins on processes, which find their group through torch.distributed."""
 
 import copy
-import os
 import runpy
 import sys
 import types
@@ -13,23 +12,12 @@ import torch
 import torch.distributed as dist
 
 import seqweave
+from processes import on_forks
 from seqweave import compat
 from support import check, qkv
 from tiny_models import error, wan
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "generate.py"
-
-
-def on_processes(count, tmp_path, scenario):
-    """Forks, since a new process takes seconds to import diffusers."""
-
-    def run(rank):
-        os.environ.update(GLOO_SOCKET_IFNAME="lo", RANK=str(rank), LOCAL_RANK=str(rank))
-        torch.set_num_threads(1)
-        dist.init_process_group("gloo", f"file://{tmp_path}/store", world_size=count, rank=rank)
-        scenario(rank)
-
-    torch.multiprocessing.start_processes(run, nprocs=count, start_method="fork")
 
 
 def test_guidance_runs_on_two_groups_at_once(tmp_path):
@@ -49,7 +37,7 @@ def test_guidance_runs_on_two_groups_at_once(tmp_path):
             parallel(**inputs)
         assert error(parallel(**branches[0]).sample, model(**branches[0]).sample) < 1e-4
 
-    on_processes(4, tmp_path, scenario)
+    on_forks(4, tmp_path, scenario)
 
 
 def test_a_mask_that_did_not_fit_one_request_spares_the_next_one_s_dense_steps(tmp_path):
@@ -65,7 +53,7 @@ def test_a_mask_that_did_not_fit_one_request_spares_the_next_one_s_dense_steps(t
             with pytest.raises(seqweave.ArgumentError, match="mask is for 8 tokens"):
                 parallel(**second)
 
-    on_processes(1, tmp_path, scenario)
+    on_forks(1, tmp_path, scenario)
 
 
 def test_the_drop_ins_find_their_group(tmp_path):
@@ -96,7 +84,7 @@ def test_the_drop_ins_find_their_group(tmp_path):
         )
         attends_with(alternate)
 
-    on_processes(4, tmp_path, scenario)
+    on_forks(4, tmp_path, scenario)
 
 
 def frames_of(path):
@@ -127,7 +115,7 @@ def test_the_example_makes_the_video_of_an_unpatched_pipeline(tmp_path):
             sys.argv[1:] = [*source.split(), "--prompt=a fox", f"--output={tmp_path}/{name}.mp4"]
             example["main"]()
 
-    on_processes(2, tmp_path, scenario)
+    on_forks(2, tmp_path, scenario)
     expected = frames_of(tmp_path / "expected.mp4")
     for name in sources:
         made = frames_of(tmp_path / f"{name}.mp4")

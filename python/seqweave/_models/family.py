@@ -11,7 +11,8 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from seqweave._errors import ArgumentError, Error
-from seqweave._models import diffusers_hooks
+from seqweave._group import Group
+from seqweave._models import diffusers_hooks, tensor_parallel
 from seqweave._models.hook import NamedHook
 from seqweave._models.layout import Layout
 from seqweave._models.processor import Processor
@@ -153,9 +154,11 @@ class Family(abc.ABC):
                 "model on which enable_parallelism was not called"
             )
 
-    def _prepare(self, layout: Layout) -> None:
-        """Diffusers' hooks may come and go between any two calls."""
+    def _prepare(self, group: Group, layout: Layout) -> None:
+        """Other libraries may change the model between any two calls."""
         self._refuse_context_parallelism(self.model)
+        # A block of each kind stands for the others, which would take a millisecond to search.
+        tensor_parallel.refuse_within(group, self._blocks[:1] + self._blocks[-1:])
         if not layout.is_whole:
             diffusers_hooks.refuse_smoothed_queries(self._layers)
         diffusers_hooks.widen_caches(self._blocks, self.runner.average)

@@ -12,6 +12,10 @@ class FluxProcessor(Processor):
     def is_fused(self, attn: Any) -> bool:
         return bool(attn.fused_projections)
 
+    def heads(self, attn: Any, x: torch.Tensor) -> int:
+        # Diffusers' tensor parallelism leaves a rank fewer heads than `attn.heads` says.
+        return x.shape[2] // attn.head_dim  # type: ignore[no-any-return]
+
     def __call__(
         self,
         attn: Any,

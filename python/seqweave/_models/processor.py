@@ -33,6 +33,10 @@ class Processor:
         """Whether the replaced processor would use the module's joined Q, K and V weights."""
         return False
 
+    def heads(self, attn: Any, x: torch.Tensor) -> int:
+        """How many heads a projection, [batch, tokens, channels], has."""
+        return attn.heads  # type: ignore[no-any-return]
+
     def self_attention(
         self,
         attn: Any,
@@ -48,7 +52,7 @@ class Processor:
             rows = self._runner.predict(self._layer, q, k)
         if v is None:
             v = attn.to_v(x)
-        return self.attend((q, k, v.unflatten(2, (attn.heads, -1))), text, text_valid, rows)
+        return self.attend((q, k, v.unflatten(2, (q.shape[2], -1))), text, text_valid, rows)
 
     def project(
         self, attn: Any, x: torch.Tensor, rotary: Rotary | None = None, *, added: bool = False
@@ -58,7 +62,7 @@ class Processor:
         q, k, v = self._queries_and_keys(attn, x, rotary, names)
         if v is None:
             v = getattr(attn, names[2])(x)
-        return q, k, v.unflatten(2, (attn.heads, -1))
+        return q, k, v.unflatten(2, (q.shape[2], -1))
 
     def attend(
         self,
@@ -87,8 +91,9 @@ class Processor:
             q, k, v = getattr(attn, to_qkv)(x).chunk(3, dim=2)
         else:
             q, k, v = getattr(attn, to_q)(x), getattr(attn, to_k)(x), None
-        q = self._normalised_heads(q, getattr(attn, norm_q), attn.heads)
-        k = self._normalised_heads(k, getattr(attn, norm_k), attn.heads)
+        heads = self.heads(attn, q)
+        q = self._normalised_heads(q, getattr(attn, norm_q), heads)
+        k = self._normalised_heads(k, getattr(attn, norm_k), heads)
         if rotary is not None:
             q, k = _rotate(q, k, rotary)
         return q, k, v

@@ -39,7 +39,7 @@ class Runner:
         pipeline: object,
     ) -> None:
         self.schedule = schedule
-        self.preparations: list[Callable[[Layout], None]] = []
+        self.preparations: list[Callable[[Group, Layout], None]] = []
         """Called before each forward pass."""
         self._members = members
         self._own_group: Group | None = None
@@ -79,7 +79,7 @@ class Runner:
             if group.size > 1:
                 _check_same_inputs(group, inputs)
         for prepare in self.preparations:
-            prepare(layout)
+            prepare(group, layout)
         self._forward = _Forward(group, layout, masks)
         return layout.indices
 

@@ -187,6 +187,22 @@ def test_mag_cache_calibrates_on_all_tokens(capsys):
     torch.testing.assert_close(printed(), expected.expand(5, STEPS), rtol=1e-5, atol=0)
 
 
+@pytest.mark.parametrize("mask", [None, seqweave.masks.TopK(0.5)], ids=["dense", "predicted"])
+@pytest.mark.parametrize("skipped", [(None, None, 1), (0, 1, 1)], ids=["fewer", "other"])
+def test_ranks_whose_caches_skip_different_blocks_all_say_so(skipped, mask):
+    request = Request("wan")
+
+    def run(group):
+        own = seqweave.parallelize(copy.deepcopy(request.model), group, mask=mask)
+        if skipped[group.rank] is not None:
+            own.blocks[skipped[group.rank]].forward = lambda hidden_states, *_: hidden_states
+        with pytest.raises(seqweave.ArgumentError, match=r"ran different blocks.*cache"):
+            request(own)
+
+    with local_groups("cpu", 3) as groups:
+        on_ranks(groups, run)
+
+
 def test_guidance_that_blurs_over_tokens_needs_them_all_on_one_rank():
     def smoothed(model):
         apply = hooks.smoothed_energy_guidance_utils._apply_smoothed_energy_guidance_hook

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch.distributed as dist
 
 from seqweave import _handles
 from seqweave._dynamic import Predictor, Rows
-from seqweave._errors import ArgumentError, Error
+from seqweave._errors import ArgumentError, Error, GroupError
 from seqweave._group import Group
 from seqweave._models.layout import Layout, Layouts, grid_of
 from seqweave._models.steps import StepCounter
@@ -19,6 +20,10 @@ from seqweave._placement import Placement
 from seqweave._schedule import Grid, LayerMask, Schedule
 
 _SKETCH = 64
+_DIFFERENT_BLOCKS = (
+    "the ranks ran different blocks of the model; expected the same on all, so a cache that skips "
+    "blocks must decide from the tokens of all ranks"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +31,7 @@ class _Forward:
     group: Group
     layout: Layout
     masks: list[LayerMask]
+    layers_run: list[int] = dataclasses.field(default_factory=list)
 
 
 class Runner:
@@ -89,7 +95,8 @@ class Runner:
         mask = forward.masks[layer]
         if not isinstance(mask, Predictor):
             return None
-        return forward.group.predict(q, k, mask, placement=forward.layout.placement)
+        with _in_step():
+            return forward.group.predict(q, k, mask, placement=forward.layout.placement)
 
     def attend(
         self,
@@ -105,9 +112,11 @@ class Runner:
             "placement": forward.layout.placement,
             **self._options,
         }
-        if len(tensors) == 3:
-            return [forward.group.attention(*tensors, **options)]
-        return list(forward.group.joint_attention(*tensors, text_valid=text_valid, **options))
+        forward.layers_run.append(layer)
+        with _in_step():
+            if len(tensors) == 3:
+                return [forward.group.attention(*tensors, **options)]
+            return list(forward.group.joint_attention(*tensors, text_valid=text_valid, **options))
 
     def average(self, means: torch.Tensor, tokens: int) -> torch.Tensor:
         """The means over all ranks' tokens, from those over this rank's. All get the same bits."""
@@ -119,6 +128,11 @@ class Runner:
     def leave(self, x: torch.Tensor) -> torch.Tensor:
         """Ends the forward pass by gathering `x`, [batch, tokens, channels]."""
         forward = self._current()
+        # Layers have one shape, so ranks that ran equally many would have mixed them unnoticed.
+        with _in_step():
+            checksums = forward.group._core.all_gather(zlib.crc32(b"%r" % forward.layers_run))
+        if len(set(checksums)) > 1:
+            raise ArgumentError(_DIFFERENT_BLOCKS)
         whole = forward.group.gather(x, forward.layout.placement)
         self._forward = None
         return whole
@@ -163,6 +177,17 @@ class Runner:
         group._abort(error)
         # The next request gets a new group, unless this one is the caller's.
         self.close()
+
+
+@contextlib.contextmanager
+def _in_step() -> Iterator[None]:
+    """Names the cause when one rank leaves the model while another is still in its blocks."""
+    try:
+        yield
+    except GroupError as error:
+        if "in another collective call" not in str(error):
+            raise
+        raise ArgumentError(_DIFFERENT_BLOCKS) from error
 
 
 def _check_same_inputs(group: Group, inputs: list[torch.Tensor]) -> None:

@@ -67,6 +67,13 @@ def test_the_drop_ins_find_their_group(tmp_path):
 
     def scenario(rank):
         attends_with(dist.group.WORLD)
+        with pytest.raises(seqweave.Error, match="ranks disagree"):
+            compat.LongContextAttention()(*tensors, softmax_scale=1.0 + rank)
+        with pytest.raises(seqweave.GroupError, match="takes no more calls"):
+            attends_with(dist.group.WORLD)
+        compat.set_group(None)
+        attends_with(dist.group.WORLD)
+
         neighbours, _ = dist.new_subgroups(2)
         compat.set_seq_parallel_pg(1, 2, rank, 4)
         attends_with(neighbours)

@@ -218,6 +218,24 @@ def test_guidance_that_blurs_over_tokens_needs_them_all_on_one_rank():
             run(smoothed)
 
 
+def test_guidance_may_skip_blocks_but_not_attention_scores():
+    def skipping(model):
+        hooks.apply_layer_skip(model, hooks.LayerSkipConfig([0]))
+        return request(model)
+
+    def perturbed(model):
+        hook = hooks.layer_skip.AttentionProcessorSkipHook(None, skip_attention_scores=True)
+        registry = hooks.HookRegistry.check_if_exists_or_initialize(model.blocks[1].attn1)
+        registry.register_hook(hook, "perturbed")
+        return request(model)
+
+    request = Request("wan")
+    with parallel(request.model, 2) as run:
+        assert_same(run(skipping), skipping(copy.deepcopy(request.model)))
+        with pytest.raises(seqweave.ArgumentError, match="perturbed-attention guidance"):
+            run(perturbed)
+
+
 def test_context_parallelism_is_refused_when_it_comes_afterwards():
     request = Request("wan")
     with local_groups("cpu", 1) as (group,):

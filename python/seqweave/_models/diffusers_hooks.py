@@ -70,3 +70,12 @@ def refuse_smoothed_queries(layers: Sequence[object]) -> None:
                 "the model has smoothed-energy guidance, which blurs each query with its "
                 "neighbours; expected another kind, since the tokens are sharded or reordered"
             )
+
+
+def refuse_perturbed_attention(layers: Sequence[object]) -> None:
+    """That hook replaces PyTorch's attention function, which seqweave's processors do not call."""
+    if any(getattr(hook, "skip_attention_scores", False) for hook in _hooks(layers)):
+        raise ArgumentError(
+            "the model has perturbed-attention guidance (skip_attention_scores), which would have "
+            "no effect; expected another kind, such as skipping whole blocks"
+        )

@@ -159,6 +159,7 @@ class Family(abc.ABC):
         self._refuse_context_parallelism(self.model)
         # A block of each kind stands for the others, which would take a millisecond to search.
         tensor_parallel.refuse_within(group, self._blocks[:1] + self._blocks[-1:])
+        diffusers_hooks.refuse_perturbed_attention(self._layers)
         if not layout.is_whole:
             diffusers_hooks.refuse_smoothed_queries(self._layers)
         diffusers_hooks.widen_caches(self._blocks, self.runner.average)

@@ -15,6 +15,10 @@ styles = pytest.importorskip("torch.distributed.tensor.parallel")
 
 GRID = (3, 4, 6)
 
+needs_fsdp = pytest.mark.skipif(
+    not hasattr(torch.cpu.Stream, "record_event"), reason="this PyTorch's FSDP needs a GPU"
+)
+
 
 def blocks_of(model):
     lists = (part for name, part in model.named_children() if name.endswith("blocks"))
@@ -37,6 +41,7 @@ def with_tensor_parallelism(model, mesh):
     return model
 
 
+@needs_fsdp
 def test_fsdp_may_divide_the_weights_among_the_same_ranks(tmp_path):
     models = [make() for make in FAMILIES.values()]
     requests = [(model, make_inputs(*GRID)) for model, make_inputs in models]
@@ -53,7 +58,7 @@ def test_fsdp_may_divide_the_weights_among_the_same_ranks(tmp_path):
     on_forks(2, tmp_path, scenario)
 
 
-@pytest.mark.parametrize("has_fsdp", [False, True])
+@pytest.mark.parametrize("has_fsdp", [False, pytest.param(True, marks=needs_fsdp)])
 def test_tensor_parallelism_needs_other_ranks_than_the_tokens(tmp_path, has_fsdp):
     model, make_inputs = flux()
     inputs = make_inputs(*GRID)

@@ -1,6 +1,7 @@
 """Checks that the ranks which split a layer's weights hold the same tokens."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -24,10 +25,17 @@ def refuse_within(group: Group, blocks: Sequence[torch.nn.Module]) -> None:
 
 def _partners(block: torch.nn.Module) -> Iterator[int]:
     for module in block.modules():
-        mesh = getattr(module._parameters.get("weight"), "device_mesh", None)
-        # FSDP's weights lie on a mesh too, but are whole while they are used.
-        marks = vars(module)
-        is_split = "_distribute_module_applied" in marks or "_is_fsdp_managed_module" not in marks
-        if mesh is not None and is_split:
-            # With both, FSDP takes the first dimensions.
+        weight: Any = module._parameters.get("weight")
+        if hasattr(weight, "device_mesh") and _is_split_while_used(module, weight.placements):
+            # With both, FSDP takes the mesh's first dimensions.
+            mesh = weight.device_mesh
             yield from dist.get_process_group_ranks(mesh.get_group(mesh.ndim - 1))
+
+
+def _is_split_while_used(module: torch.nn.Module, placements: Sequence[Any]) -> bool:
+    """FSDP's weights lie on a mesh too, cut along one of its dimensions, but are used whole."""
+    marks = vars(module)
+    if "_is_fsdp_managed_module" not in marks or "_distribute_module_applied" in marks:
+        return True
+    # PyTorch 2.6 lacks the second mark.
+    return sum(not placement.is_replicate() for placement in placements) > 1

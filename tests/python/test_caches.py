@@ -19,6 +19,7 @@ from tiny_models import (
     diffusers,
     error,
     parallel,
+    windows_table,
 )
 
 hooks = diffusers.hooks
@@ -80,12 +81,10 @@ def schedule(request, tmp_path):
     def choose(grid, step, _layer):
         return sliding_tiles(grid) if step >= DENSE_STEPS else None
 
-    table = {
-        f"{step}_{layer}_{head}": WINDOWS[head] if step >= DENSE_STEPS else (3, 3, 3)
-        for step in range(STEPS)
-        for layer in range(LAYERS)
-        for head in range(HEADS)
-    }
+    def windows_of(step, _layer):
+        return WINDOWS if step >= DENSE_STEPS else [(3, 3, 3)] * HEADS
+
+    table = windows_table(STEPS, windows_of)
     (tmp_path / "windows.json").write_text(json.dumps(table))
     return request.param, {
         "mask": seqweave.Schedule(sliding_tiles, dense_steps=DENSE_STEPS),

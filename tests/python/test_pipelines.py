@@ -19,6 +19,7 @@ from tiny_models import (
     parallel,
     prompts,
     wan,
+    windows_table,
 )
 
 GRID = (3, 5, 7)
@@ -35,12 +36,7 @@ def windows_of(step, layer):
 
 @pytest.fixture
 def windows_file(tmp_path):
-    table = {
-        f"{step}_{layer}_{head}": window
-        for step in range(STEPS)
-        for layer in range(LAYERS)
-        for head, window in enumerate(windows_of(step, layer))
-    }
+    table = windows_table(STEPS, windows_of)
     path = tmp_path / "windows.json"
     path.write_text(json.dumps(table, indent=1), encoding="utf-8-sig", newline="\r\n")
     return path

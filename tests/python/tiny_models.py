@@ -173,6 +173,16 @@ VARIANTS = {
 }
 
 
+def windows_table(steps, windows_of):
+    """What a windows file holds, from `windows_of(step, layer)`: a window for each head."""
+    return {
+        f"{step}_{layer}_{head}": window
+        for step in range(steps)
+        for layer in range(LAYERS)
+        for head, window in enumerate(windows_of(step, layer))
+    }
+
+
 class DenseMasks(TorchFunctionMode):
     """Gives each self-attention of an unpatched model a mask of tokens, from `allowed(call, q, k)`.
 

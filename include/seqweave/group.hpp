@@ -63,6 +63,7 @@ struct Stats {
 
 /// One rank of a group. A collective method must be called by every rank, in the same
 /// order. When a call throws on one rank, the others throw too, and the group refuses more calls.
+/// In a forked child its calls throw and `close` does nothing, unless it is one rank on the CPU.
 class Group {
  public:
   /// Collective.

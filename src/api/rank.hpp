@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -35,6 +37,12 @@ class Rank {
   void abort(std::string_view reason);
   void close();
 
+  /// Whether this is a fork's copy of a rank that shares memory, threads or a GPU with the
+  /// parent's.
+  bool is_inherited() const {
+    return (size_ > 1 || device_.kind != DeviceKind::Cpu) && maker_ != getpid();
+  }
+
   Stats stats();
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -62,6 +70,7 @@ class Rank {
   int rank_;
   int size_;
   Device device_;
+  pid_t maker_ = getpid();
   std::mutex mutex_;
   std::unique_ptr<device::Context> context_;  ///< Null once closed.
   std::unique_ptr<runtime::Membership> membership_;

@@ -34,6 +34,13 @@ Courier::Secret make_secret() {
   return {word(source), word(source)};
 }
 
+/// Not in shared memory, so that a forked child gets a copy and can attend beside its parent.
+std::unique_ptr<Membership> sit_alone(device::Context& context, int process, Patience patience) {
+  const device::Memory memory = context.allocate(Board::bytes(1));
+  std::fill_n(memory.get(), Board::bytes(1), std::byte{0});
+  return std::make_unique<Membership>(Board(memory, 0, {process}, std::move(patience)));
+}
+
 /// Gives each node a board, and joins the boards. The listening socket lives only meanwhile.
 std::unique_ptr<Membership> meet(const Bootstrap& bootstrap, device::Context& context,
                                  const std::vector<Introduction>& all,
@@ -182,7 +189,10 @@ std::unique_ptr<Membership> join(const Bootstrap& bootstrap, device::Context& co
   const std::vector<int> nodes = number_nodes(all);
   // Threads that pose as several nodes get the plans of several, but still share their memory.
   const std::vector<int> boards = in_one_process(all) ? std::vector(all.size(), 0) : nodes;
-  auto membership = meet(bootstrap, context, all, boards, std::move(patience));
+  const DeviceKind device = context.properties().device.kind;
+  auto membership = bootstrap.size == 1 && device == DeviceKind::Cpu
+                        ? sit_alone(context, all.front().pid, std::move(patience))
+                        : meet(bootstrap, context, all, boards, std::move(patience));
   membership->spans_processes = !in_one_process(all);
 
   const Route between = choice.between == Kind::Nvshmem ? Route::Put : Route::Message;
@@ -195,7 +205,6 @@ std::unique_ptr<Membership> join(const Bootstrap& bootstrap, device::Context& co
   for (int rank = 0; rank < fabric.ranks; ++rank) {
     fabric.routes[rank * fabric.ranks + rank] = Route::Direct;
   }
-  const DeviceKind device = context.properties().device.kind;
   try {
     open_network(*membership, bootstrap, context, all);
     if (device == DeviceKind::Cuda) {

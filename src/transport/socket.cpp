@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,13 +15,39 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <system_error>
 
 #include "base/fail.hpp"
 
 namespace seqweave::transport {
 namespace {
+
+/// Closed in a forked child, which would otherwise hide its parent's death from the peers.
+struct OpenSockets {
+  std::mutex mutex;
+  std::set<int> descriptors;
+};
+
+OpenSockets& open_sockets() {
+  // Never destroyed: a group may outlive the statics.
+  static auto* const instance = new OpenSockets;
+  return *instance;
+}
+
+void close_after_fork(int descriptor) {
+  OpenSockets& open = open_sockets();
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
+                     [] {
+                       std::ranges::for_each(std::exchange(open_sockets().descriptors, {}), close);
+                       open_sockets().mutex.unlock();
+                     });
+  const std::scoped_lock lock(open.mutex);
+  open.descriptors.insert(descriptor);
+}
 
 socklen_t length_of(int family) {
   return family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
@@ -132,6 +159,12 @@ std::string Endpoint::text() const {
   return fmt::format("{} port {}", host.data(), port.data());
 }
 
+Socket::Socket(int descriptor) : descriptor_(descriptor) {
+  if (descriptor >= 0) {
+    close_after_fork(descriptor);
+  }
+}
+
 Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
   return *this;
@@ -139,6 +172,8 @@ Socket& Socket::operator=(Socket&& other) noexcept {
 
 Socket::~Socket() {
   if (descriptor_ >= 0) {
+    const std::scoped_lock lock(open_sockets().mutex);
+    open_sockets().descriptors.erase(descriptor_);
     close(descriptor_);
   }
 }

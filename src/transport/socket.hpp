@@ -25,13 +25,14 @@ struct Endpoint {
 };
 
 /// A stream socket: TCP, or one of a private pair. No method waits longer than it is told to.
+/// A forked child loses it, and must neither use nor destroy its copy.
 class Socket {
  public:
   using Seconds = std::chrono::duration<double>;
 
   Socket() = default;
   /// Takes over a descriptor that does not block.
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
+  explicit Socket(int descriptor);
   Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();

@@ -48,7 +48,7 @@ void serve(const transport::Socket& socket) {
   std::optional<Dispatcher> dispatcher;
   std::vector<std::byte> received;
   auto last_change = std::chrono::steady_clock::now();
-  // A process that the rank has forked can keep the socket open after the rank's death.
+  // A child that the rank made by a bare clone can keep the socket open after the rank's death.
   while (socket.receive_available(received) && getppid() == parent) {
     // Orders are taken even while a job waits, so that the rank can run any number of calls ahead.
     while (std::optional<orders::Order> order = orders::take(received)) {

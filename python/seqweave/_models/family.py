@@ -1,7 +1,6 @@
 """Puts the hooks and processors of one family of models in place, and takes them out again."""
 
 import abc
-import fnmatch
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from seqweave._errors import ArgumentError, Error
 from seqweave._group import Group
 from seqweave._models import diffusers_hooks, tensor_parallel
 from seqweave._models.hook import NamedHook
+from seqweave._models.layers import Layers, stock_processor
 from seqweave._models.layout import Layout
 from seqweave._models.processor import Processor
 from seqweave._models.runner import Runner
@@ -26,7 +26,7 @@ class Family(abc.ABC):
 
     model_class: ClassVar[str]
     attention_modules: ClassVar[tuple[str, ...]]
-    """Patterns for the names of the self-attention modules, in the order of the layers."""
+    """The names of the self-attention modules as `list.*.attribute`, in the layers' order."""
     stock_processors: ClassVar[tuple[str, ...]]
     """The classes that `processor` computes the same as."""
     processor: ClassVar[type[Processor]]
@@ -42,14 +42,7 @@ class Family(abc.ABC):
         self._parameters = list(inspect.signature(type(model).forward).parameters)[1:]
         self._hooks: list[RemovableHandle] = []
         self._named_hooks: list[NamedHook] = []
-        names = [
-            name
-            for pattern in self.attention_modules
-            for name, _ in model.named_modules()
-            if fnmatch.fnmatchcase(name.replace("._orig_mod", ""), pattern)
-        ]
-        self._layers = [model.get_submodule(name) for name in names]
-        self._blocks = [model.get_submodule(name.rpartition(".")[0]) for name in names]
+        self._layers = Layers(model, self.attention_modules, self.stock_processors)
 
     def __reduce__(self) -> NoReturn:
         raise Error(
@@ -107,22 +100,18 @@ class Family(abc.ABC):
         self._named_hooks.append(NamedHook(self.model, name, change, on_inputs=False))
 
     def check(self) -> None:
-        for attn in self._layers:
-            stock = getattr(attn.processor, "replaced", attn.processor)
-            if type(stock).__name__ not in self.stock_processors:
-                raise ArgumentError(
-                    f"the {self.model_class} has a {type(stock).__name__}; expected the attention "
-                    f"processor {' or '.join(self.stock_processors)} of diffusers 0.35 or later"
-                )
-            self._refuse_context_parallelism(stock)
+        self._layers.check()
+        for attn in self._layers.modules:
+            self._refuse_context_parallelism(stock_processor(attn))
         layers = self.runner.schedule._layers
-        if layers not in (None, len(self._layers)):
+        count = len(self._layers.modules)
+        if layers not in (None, count):
             raise ArgumentError(
-                f"mask has windows for {layers} layers; expected the model's {len(self._layers)}"
+                f"mask has windows for {layers} layers; expected the model's {count}"
             )
 
     def install(self) -> None:
-        for layer, attn in enumerate(self._layers):
+        for layer, attn in enumerate(self._layers.modules):
             attn.set_processor(self.processor(self, layer, attn.processor))
         self._hooks.append(self.model.register_forward_pre_hook(self._enter, with_kwargs=True))
         self.add_hooks()
@@ -135,11 +124,11 @@ class Family(abc.ABC):
             hook.remove()
         for named_hook in self._named_hooks:
             named_hook.remove()
-        for attn in self._layers:
+        for attn in self._layers.modules:
             if isinstance(attn.processor, Processor):
                 attn.set_processor(attn.processor.replaced)
         self.runner.preparations.remove(self._prepare)
-        diffusers_hooks.restore_caches(self._blocks)
+        diffusers_hooks.restore_caches(self._layers.blocks)
         self.runner.close()
 
     def follow_submodules(self) -> None:
@@ -157,23 +146,20 @@ class Family(abc.ABC):
     def _prepare(self, group: Group, layout: Layout) -> None:
         """Other libraries may change the model between any two calls."""
         self._refuse_context_parallelism(self.model)
+        self._layers.refuse_new_blocks()
+        if group.size > 1:
+            self._layers.refuse_others()
         # A block of each kind stands for the others, which would take a millisecond to search.
-        tensor_parallel.refuse_within(group, self._blocks[:1] + self._blocks[-1:])
-        diffusers_hooks.refuse_perturbed_attention(self._layers)
+        tensor_parallel.refuse_within(group, self._layers.blocks[:1] + self._layers.blocks[-1:])
+        diffusers_hooks.refuse_perturbed_attention(self._layers.modules)
         if not layout.is_whole:
-            diffusers_hooks.refuse_smoothed_queries(self._layers)
-        diffusers_hooks.widen_caches(self._blocks, self.runner.average)
+            diffusers_hooks.refuse_smoothed_queries(self._layers.modules)
+        diffusers_hooks.widen_caches(self._layers.blocks, self.runner.average)
 
     def _enter(
         self, _model: object, positional: tuple[Any, ...], named: Arguments
     ) -> tuple[tuple[()], Arguments]:
-        # Another processor would attend to this rank's tokens alone.
-        for attn in self._layers:
-            if not isinstance(attn.processor, Processor):
-                raise Error(
-                    f"the model was given a {type(attn.processor).__name__} after parallelize; "
-                    "expected parallelize to come last"
-                )
+        self._layers.refuse_new_processors()
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
 
@@ -195,7 +181,7 @@ class Family(abc.ABC):
             shape,
             coordinates,
             self.leading_tokens(arguments),
-            len(self._layers),
+            len(self._layers.modules),
             torch.as_tensor(arguments["timestep"]),
             [arguments[name].detach() for name in ("hidden_states", "encoder_hidden_states")],
         )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ class _Forward:
     layout: Layout
     masks: list[LayerMask]
     layers_run: list[int] = dataclasses.field(default_factory=list)
+    thread: int = dataclasses.field(default_factory=threading.get_ident)
 
 
 class Runner:
@@ -54,6 +56,7 @@ class Runner:
         self._layouts = Layouts(schedule)
         self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
         self._forward: _Forward | None = None
+        self._has_attended = False
 
     def address(self, layer: int = 0) -> torch.Tensor:
         """Names a layer to an operator. As a tensor it lets all layers share one compiled graph."""
@@ -133,6 +136,13 @@ class Runner:
             checksums = forward.group._core.all_gather(zlib.crc32(b"%r" % forward.layers_run))
         if len(set(checksums)) > 1:
             raise ArgumentError(_DIFFERENT_BLOCKS)
+        # A cache may skip every block, but not before they have run once.
+        self._has_attended |= bool(forward.layers_run)
+        if not self._has_attended and (forward.group.size > 1 or any(forward.masks)):
+            raise ArgumentError(
+                "the model's first forward pass called none of seqweave's attention processors; "
+                "expected the forward methods of diffusers' blocks, not exported or rewritten ones"
+            )
         whole = forward.group.gather(x, forward.layout.placement)
         self._forward = None
         return whole
@@ -148,12 +158,18 @@ class Runner:
             self._own_group = None
 
     def _current(self) -> _Forward:
-        if self._forward is None:
+        forward = self._forward
+        if forward is None:
             raise Error(
                 "a part of a parallelised model ran outside a call of the model; expected "
                 "model(...), since model.forward(...) skips the hooks that shard the tokens"
             )
-        return self._forward
+        if forward.thread != threading.get_ident():
+            raise Error(
+                "two threads are in one parallelised model, and the ranks could mix their "
+                "requests; expected one call at a time, in the same order on every rank"
+            )
+        return forward
 
     def _group(self, device: torch.device) -> Group:
         if isinstance(self._members, Group):

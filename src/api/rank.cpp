@@ -75,6 +75,7 @@ void Rank::collectively(const Body& body) {
     body();
   } catch (...) {
     membership_->board.report_exception();
+    executor_->release_if_device_failed();
     throw;
   }
 }
@@ -216,6 +217,7 @@ void Rank::abort(std::string_view reason) {
   const std::scoped_lock lock(mutex_);
   if (context_) {
     membership_->board.report_raised(reason);
+    executor_->release_if_device_failed();
   }
 }
 

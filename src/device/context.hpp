@@ -136,6 +136,8 @@ class Context {
     queue.synchronize();
     return true;
   }
+  /// Whether a fault, such as a kernel's failed assertion, has stopped all its queues for good.
+  virtual bool has_failed() const { return false; }
 };
 
 /// Part `index` of a device whose processors are divided into `count` equal parts.

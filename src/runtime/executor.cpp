@@ -79,7 +79,16 @@ Executor::~Executor() {
   try {
     drain();
   } catch (const Error& error) {
-    board_.report_failure(error.what());
+    board_.report_raised(error.what());
+    release_if_device_failed();
+  }
+}
+
+void Executor::release_if_device_failed() {
+  const bool has_calls_left =
+      board_.size() > 1 && board_.reached(board_.rank(), kCallCounter) < calls_;
+  if (has_calls_left && context_.has_failed()) {
+    board_.mark_released();
   }
 }
 

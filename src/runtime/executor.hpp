@@ -60,6 +60,10 @@ class Executor {
   /// Waits until this rank's queues are idle.
   void drain();
 
+  /// After a failure has been reported. Otherwise other ranks' queues would wait until the time-out
+  /// for calls that this one has enqueued.
+  void release_if_device_failed();
+
   /// The bytes that the last call sent and received; predictions do not count as calls here. Waits
   /// until every near rank has enqueued it, or finished it if it had gates.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;

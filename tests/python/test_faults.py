@@ -155,16 +155,20 @@ def block_the_stream(word=None):
     return word
 
 
+def spoils_or_raises(group, own):
+    try:
+        return bool(group.attention(*own).isnan().all())
+    except seqweave.GroupError:
+        return True
+
+
 def lose_a_rank_in_mid_call(setting, number, timeout):
     group, own = working_group(setting, timeout)
     if group.rank == 2:
         _word = block_the_stream()
         group.attention(*own)
         os.kill(os.getpid(), number)
-    try:
-        spoiled = bool(group.attention(*own).isnan().all())
-    except seqweave.GroupError:
-        spoiled = True
+    spoiled = spoils_or_raises(group, own)
     torch.cuda.synchronize()
     return spoiled, message_of(group.attention, *own)
 

@@ -62,6 +62,20 @@ def test_every_strategy(device, transport):
         assert output == "passed\n" * 3
 
 
+@needs_gpu
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+    ],
+    ids=["uncached", "pooled"],
+)
+def test_pytorch_s_other_allocators(setting):
+    output = torchrun(3, HERE / "process_ranks.py", "cuda:0", "staged", **setting)
+    assert output.count("passed\n") == 3
+
+
 def interleaved_groups(device, transport):
     parity = dist.get_rank() % 2
     members = [dist.new_group([0, 2]), dist.new_group([1, 3])][parity]

@@ -121,6 +121,12 @@ class CudaContext final : public Context {
     return status == cudaSuccess;
   }
 
+  bool has_failed() const override {
+    // Any call returns such an error. This one neither waits nor disturbs a graph's capture.
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    return cudaStreamIsCapturing(table_stream_.get(), &capture) != cudaSuccess;
+  }
+
  private:
   Properties properties_;
   int multiprocessors_ = 0;

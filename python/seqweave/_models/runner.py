@@ -33,7 +33,6 @@ class _Forward:
     layout: Layout
     masks: list[LayerMask]
     layers_run: list[int] = dataclasses.field(default_factory=list)
-    thread: int = dataclasses.field(default_factory=threading.get_ident)
 
 
 class Runner:
@@ -56,6 +55,7 @@ class Runner:
         self._layouts = Layouts(schedule)
         self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
         self._forward: _Forward | None = None
+        self._thread: int | None = None
         self._has_attended = False
 
     def address(self, layer: int = 0) -> torch.Tensor:
@@ -75,6 +75,11 @@ class Runner:
 
         `shape` is the grid of tokens, or any shape with as many if `coordinates` gives the grid.
         """
+        self._thread = threading.get_ident()
+        if self._forward is not None:
+            # No hook runs after Ctrl-C, or when a compiled model raises. The ranks are out of step.
+            self._forward = None
+            self.close()
         group = self._group(inputs[0].device)
         with self._failing_together(group):
             grid = (shape[0], shape[1], shape[2])
@@ -144,7 +149,7 @@ class Runner:
                 "expected the forward methods of diffusers' blocks, not exported or rewritten ones"
             )
         whole = forward.group.gather(x, forward.layout.placement)
-        self._forward = None
+        self._forward = self._thread = None
         return whole
 
     def give_up(self) -> None:
@@ -159,15 +164,15 @@ class Runner:
 
     def _current(self) -> _Forward:
         forward = self._forward
+        if self._thread not in (None, threading.get_ident()):
+            raise Error(
+                "two threads are in one parallelised model, and the ranks could mix their "
+                "requests; expected one call at a time, in the same order on every rank"
+            )
         if forward is None:
             raise Error(
                 "a part of a parallelised model ran outside a call of the model; expected "
                 "model(...), since model.forward(...) skips the hooks that shard the tokens"
-            )
-        if forward.thread != threading.get_ident():
-            raise Error(
-                "two threads are in one parallelised model, and the ranks could mix their "
-                "requests; expected one call at a time, in the same order on every rank"
             )
         return forward
 

@@ -1,0 +1,63 @@
+"""A server's request fails on one rank, and the next one comes. seqweave makes its own group."""
+
+import copy
+
+import pytest
+import torch
+
+import seqweave
+from processes import on_forks
+from tiny_models import error, wan
+
+pending = []
+
+
+@torch.library.custom_op("seqweave_tests::may_fail", mutates_args=())
+def may_fail(x: torch.Tensor) -> torch.Tensor:
+    """An operator, so that a compiled graph raises when it runs and not when it is traced."""
+    if pending:
+        raise pending.pop()
+    return x.clone()
+
+
+may_fail.register_fake(torch.empty_like)
+
+
+@pytest.mark.timeout(100)
+@pytest.mark.parametrize(
+    ("fault", "compiled"), [(MemoryError, False), (MemoryError, True), (KeyboardInterrupt, False)]
+)
+def test_the_request_after_a_fault_in_the_model_works(tmp_path, fault, compiled):
+    model, make_inputs = wan()
+    inputs = make_inputs(3, 5, 7)
+    expected = model(**inputs).sample
+
+    def scenario(rank):
+        own = seqweave.parallelize(copy.deepcopy(model))
+        own.blocks[0].ffn.register_forward_hook(lambda _module, _inputs, out: may_fail(out))
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            own = torch.compile(own, backend="eager", fullgraph=True) if compiled else own
+            pending.extend([fault] * rank)
+            with pytest.raises(fault if rank else seqweave.GroupError):
+                own(**inputs)
+            assert error(own(**inputs).sample, expected) < 1e-4
+
+    on_forks(2, tmp_path, scenario)
+
+
+def test_parallelize_brings_ranks_together_after_a_fault_outside_the_model(tmp_path):
+    model, make_inputs = wan()
+    inputs = make_inputs(3, 5, 7)
+    expected = model(**inputs).sample
+
+    def scenario(rank):
+        own = seqweave.parallelize(copy.deepcopy(model))
+        own(**inputs)
+        # Rank 1 has left the request after its first step.
+        if rank == 0:
+            with pytest.raises(seqweave.GroupError, match="rank 1 closed the group"):
+                own(**inputs)
+        seqweave.parallelize(own)
+        assert error(own(**inputs).sample, expected) < 1e-4
+
+    on_forks(2, tmp_path, scenario)

@@ -10,7 +10,7 @@ from seqweave import _arguments, _bootstrap, _models
 from seqweave._errors import ArgumentError
 from seqweave._group import Group
 from seqweave._models.family import Family
-from seqweave._models.runner import Runner
+from seqweave._models.runner import Runner, Settings
 from seqweave._schedule import Grid, LayerMask, Schedule
 
 Model = TypeVar("Model")
@@ -40,7 +40,7 @@ def parallelize(
         wire: likewise.
     """
     transformers = _transformers(pipeline_or_transformer)
-    runner = Runner(
+    settings = Settings(
         group if isinstance(group, Group) else _bootstrap.resolve(group),
         mask if isinstance(mask, Schedule) else Schedule(mask),
         {
@@ -49,9 +49,14 @@ def parallelize(
         },
         None if isinstance(pipeline_or_transformer, torch.nn.Module) else pipeline_or_transformer,
     )
+    runner = Runner(settings)
     families = [kind(model, runner) for model, kind in transformers]
     for family in families:
         family.check()
+    if (earlier := _earlier_runner(families)) is not None:
+        # New hooks would make a compiled model compile again.
+        earlier.restart(settings)
+        return pipeline_or_transformer
     unparallelize(pipeline_or_transformer)
     for family in families:
         family.install()
@@ -66,6 +71,18 @@ def unparallelize(pipeline_or_transformer: Model) -> Model:
         if family is not None:
             family.remove()
     return pipeline_or_transformer
+
+
+def _earlier_runner(families: list[Family]) -> Runner | None:
+    """The one that already serves just these transformers, if their layers have not changed."""
+    runners = set()
+    for family in families:
+        earlier = vars(family.model).get(_ATTRIBUTE)
+        if earlier is None or not earlier.layers.are_still(family.layers):
+            return None
+        runners.add(earlier.runner)
+    runner: Runner = runners.pop()
+    return runner if not runners and len(runner.preparations) == len(families) else None
 
 
 def _transformers(target: object) -> list[tuple[torch.nn.Module, type[Family]]]:

@@ -12,7 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import seqweave
 from conftest import needs_gpu
 from seqweave import _handles, _ops, compat
-from support import check, joined, local_groups, qkv
+from support import check, joined, local_groups, qkv, tile_windows
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +183,28 @@ def test_a_compiled_model_follows_its_adapters():
                 change(one)
             outs = on_ranks(groups, lambda one: models[one.rank](**inputs).sample)
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
+
+
+@pytest.mark.usefixtures("dynamic_output_shapes")
+def test_a_compiled_model_takes_new_settings_without_compiling_again():
+    import tiny_models
+
+    model, make_inputs = tiny_models.wan()
+    inputs = make_inputs(3, 5, 7)
+    unpatched = copy.deepcopy(model)
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    graphs = []
+    for windows in ([(1, 1, 1)], [(1, 3, 1)]):
+        allowed = tile_windows((3, 5, 7), (2, 2, 2), windows)
+        with tiny_models.DenseMasks(unpatched, (3, 5, 7), lambda *_, allowed=allowed: allowed):
+            expected = unpatched(**inputs).sample
+        mask = seqweave.masks.sliding_tile((3, 5, 7), (2, 2, 2), windows)
+        with local_groups("cpu", 1) as (group,):
+            seqweave.parallelize(compiled, group, mask=mask)
+            assert tiny_models.error(compiled(**inputs).sample, expected) < 1e-4
+        graphs.append(counter.frame_count)
+    assert graphs[1] == graphs[0] > 0
 
 
 def test_a_compiled_model_s_cache_decides_from_all_tokens():

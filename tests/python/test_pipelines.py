@@ -114,6 +114,19 @@ def test_a_schedule_follows_steps_and_layers_and_starts_again(kind, windows_file
         assert_same(run(call), expected)
 
 
+def test_new_settings_for_one_expert_leave_the_other_s():
+    pipe, call = two_experts(), request()
+    sparse = tile_windows(GRID, TILE, SHAPES[:HEADS])
+    # The first expert runs half of the steps.
+    with DenseMasks(pipe.transformer, GRID, lambda at, *_: sparse | (at < STEPS * LAYERS)):
+        expected = call(pipe)
+    with local_groups("cpu", 1) as (group,):
+        mask = seqweave.masks.sliding_tile(GRID, TILE, SHAPES[:HEADS])
+        seqweave.parallelize(pipe, group, mask=mask)
+        seqweave.parallelize(pipe.transformer, group)
+        assert_same([call(pipe)], expected)
+
+
 def test_both_experts_have_a_cache_in_a_sparse_request():
     def cached(pipe):
         for expert in (pipe.transformer, pipe.transformer_2):

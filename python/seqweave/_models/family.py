@@ -42,7 +42,7 @@ class Family(abc.ABC):
         self._parameters = list(inspect.signature(type(model).forward).parameters)[1:]
         self._hooks: list[RemovableHandle] = []
         self._named_hooks: list[NamedHook] = []
-        self._layers = Layers(model, self.attention_modules, self.stock_processors)
+        self.layers = Layers(model, self.attention_modules, self.stock_processors)
 
     def __reduce__(self) -> NoReturn:
         raise Error(
@@ -100,18 +100,18 @@ class Family(abc.ABC):
         self._named_hooks.append(NamedHook(self.model, name, change, on_inputs=False))
 
     def check(self) -> None:
-        self._layers.check()
-        for attn in self._layers.modules:
+        self.layers.check()
+        for attn in self.layers.modules:
             self._refuse_context_parallelism(stock_processor(attn))
         layers = self.runner.schedule._layers
-        count = len(self._layers.modules)
+        count = len(self.layers.modules)
         if layers not in (None, count):
             raise ArgumentError(
                 f"mask has windows for {layers} layers; expected the model's {count}"
             )
 
     def install(self) -> None:
-        for layer, attn in enumerate(self._layers.modules):
+        for layer, attn in enumerate(self.layers.modules):
             attn.set_processor(self.processor(self, layer, attn.processor))
         self._hooks.append(self.model.register_forward_pre_hook(self._enter, with_kwargs=True))
         self.add_hooks()
@@ -124,11 +124,11 @@ class Family(abc.ABC):
             hook.remove()
         for named_hook in self._named_hooks:
             named_hook.remove()
-        for attn in self._layers.modules:
+        for attn in self.layers.modules:
             if isinstance(attn.processor, Processor):
                 attn.set_processor(attn.processor.replaced)
         self.runner.preparations.remove(self._prepare)
-        diffusers_hooks.restore_caches(self._layers.blocks)
+        diffusers_hooks.restore_caches(self.layers.blocks)
         self.runner.close()
 
     def follow_submodules(self) -> None:
@@ -146,20 +146,20 @@ class Family(abc.ABC):
     def _prepare(self, group: Group, layout: Layout) -> None:
         """Other libraries may change the model between any two calls."""
         self._refuse_context_parallelism(self.model)
-        self._layers.refuse_new_blocks()
+        self.layers.refuse_new_blocks()
         if group.size > 1:
-            self._layers.refuse_others()
+            self.layers.refuse_others()
         # A block of each kind stands for the others, which would take a millisecond to search.
-        tensor_parallel.refuse_within(group, self._layers.blocks[:1] + self._layers.blocks[-1:])
-        diffusers_hooks.refuse_perturbed_attention(self._layers.modules)
+        tensor_parallel.refuse_within(group, self.layers.blocks[:1] + self.layers.blocks[-1:])
+        diffusers_hooks.refuse_perturbed_attention(self.layers.modules)
         if not layout.is_whole:
-            diffusers_hooks.refuse_smoothed_queries(self._layers.modules)
-        diffusers_hooks.widen_caches(self._layers.blocks, self.runner.average)
+            diffusers_hooks.refuse_smoothed_queries(self.layers.modules)
+        diffusers_hooks.widen_caches(self.layers.blocks, self.runner.average)
 
     def _enter(
         self, _model: object, positional: tuple[Any, ...], named: Arguments
     ) -> tuple[tuple[()], Arguments]:
-        self._layers.refuse_new_processors()
+        self.layers.refuse_new_processors()
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
 
@@ -181,7 +181,7 @@ class Family(abc.ABC):
             shape,
             coordinates,
             self.leading_tokens(arguments),
-            len(self._layers.modules),
+            len(self.layers.modules),
             torch.as_tensor(arguments["timestep"]),
             [arguments[name].detach() for name in ("hidden_states", "encoder_hidden_states")],
         )

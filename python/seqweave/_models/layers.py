@@ -50,6 +50,11 @@ class Layers:
                     f"{' or '.join(self._stock)} of diffusers 0.35 or later"
                 )
 
+    def are_still(self, now: "Layers") -> bool:
+        """Whether a later search found the same ones, and all have kept seqweave's processor."""
+        same = (self.modules, self.blocks, self._others) == (now.modules, now.blocks, now._others)
+        return same and all(isinstance(attn.processor, Processor) for attn in self.modules)
+
     def refuse_others(self) -> None:
         """Those of a subclass, such as a control branch."""
         if self._others:

@@ -28,6 +28,14 @@ _DIFFERENT_BLOCKS = (
 
 
 @dataclasses.dataclass(frozen=True)
+class Settings:
+    members: "Group | dist.ProcessGroup"
+    schedule: Schedule
+    options: dict[str, Any]
+    pipeline: object
+
+
+@dataclasses.dataclass(frozen=True)
 class _Forward:
     group: Group
     layout: Layout
@@ -38,25 +46,23 @@ class _Forward:
 class Runner:
     """Holds the group, the step and the placements. The experts of a pipeline share one."""
 
-    def __init__(
-        self,
-        members: "Group | dist.ProcessGroup",
-        schedule: Schedule,
-        options: dict[str, Any],
-        pipeline: object,
-    ) -> None:
-        self.schedule = schedule
+    def __init__(self, settings: Settings) -> None:
         self.preparations: list[Callable[[Group, Layout], None]] = []
-        """Called before each forward pass."""
-        self._members = members
+        """Called before each forward pass; one for each transformer."""
         self._own_group: Group | None = None
-        self._options = options
-        self._steps = StepCounter(pipeline)
-        self._layouts = Layouts(schedule)
+        self._has_attended = False
+        self.restart(settings)
+
+    def restart(self, settings: Settings) -> None:
+        self.close()
+        self.schedule = settings.schedule
+        self._members = settings.members
+        self._options = settings.options
+        self._steps = StepCounter(settings.pipeline)
+        self._layouts = Layouts(settings.schedule)
         self._masks: tuple[tuple[Grid, int, int], list[LayerMask]] | None = None
         self._forward: _Forward | None = None
         self._thread: int | None = None
-        self._has_attended = False
 
     def address(self, layer: int = 0) -> torch.Tensor:
         """Names a layer to an operator. As a tensor it lets all layers share one compiled graph."""

@@ -4,6 +4,7 @@ This module is imported when the first such call is traced, since it loads the c
 """
 
 import ctypes
+import math
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from torch import Tensor
 from seqweave import _attention, _compat_call, _handles
 
 # PyTorch 2.6 cannot infer an operator's schema from `list`.
+_MOST_RANKS = 1024
+
 _Tensors = typing.List[Tensor]  # noqa: UP006
 _Integers = typing.List[int]  # noqa: UP006
 
@@ -171,14 +174,21 @@ def model_leave(address: Tensor, x: Tensor, tokens: int) -> Tensor:
     return whole.contiguous()
 
 
+@_operator("model_give_up")
+def model_give_up(address: Tensor) -> None:
+    _handles.find(int(address[0])).give_up()
+
+
 def _gathered(x: Tensor, tokens: int, dim: int) -> Tensor:
     shape = list(x.shape)
     shape[dim] = tokens
     return x.new_empty(shape)
 
 
-def _own_tokens(inputs: list[Tensor]) -> Tensor:
-    count = torch.library.get_ctx().new_dynamic_size(min=1)
+def _own_tokens(shape: _Integers, inputs: list[Tensor]) -> Tensor:
+    # Flux and LTX ask whether the count is 1, which a graph that holds this operator must know.
+    least = 2 if math.prod(shape) >= 2 * _MOST_RANKS else 1
+    count = torch.library.get_ctx().new_dynamic_size(min=least)
     return inputs[0].new_empty(count, dtype=torch.int64)
 
 
@@ -186,6 +196,7 @@ attention.register_fake(lambda tensors, *options: _empty_results(tensors, option
 group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-1]))
 gather.register_fake(lambda _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
 compat_attention.register_fake(lambda tensors, *_: _empty_results(tensors))
-model_enter.register_fake(lambda *request: _own_tokens(request[-1]))
+model_enter.register_fake(lambda _, shape, *request: _own_tokens(shape, request[-1]))
 model_attention.register_fake(lambda _, tensors, _valid: _empty_results(tensors))
 model_leave.register_fake(lambda _, x, tokens: _gathered(x, tokens, 1))
+model_give_up.register_fake(lambda _: None)

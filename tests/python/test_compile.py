@@ -169,6 +169,27 @@ def test_a_whole_model_compiles_without_a_break(family):
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
 
 
+@since("2.11")
+@pytest.mark.parametrize("family", ["flux", "ltx_video"])
+def test_a_guided_step_compiles_into_one_graph(family):
+    import tiny_models
+
+    def guided(model):
+        return 2 * model(**prompted).sample - model(**unprompted).sample
+
+    model, make_inputs = tiny_models.FAMILIES[family]()
+    grid, tile, windows = (2, 33, 32), (1, 8, 8), [(1, 3, 3)]
+    prompted, unprompted = make_inputs(*grid), make_inputs(*grid)
+    mask = seqweave.masks.sliding_tile(grid, tile, windows)
+    with tiny_models.DenseMasks(model, grid, lambda *_: tile_windows(grid, tile, windows)):
+        expected = guided(model)
+    steps = [torch.compile(guided, backend="eager", fullgraph=True), guided]
+    with local_groups("cpu", 2) as groups:
+        models = [seqweave.parallelize(copy.deepcopy(model), one, mask=mask) for one in groups]
+        outs = on_ranks(groups, lambda one: steps[one.rank](models[one.rank]))
+    tiny_models.assert_same(outs, expected)
+
+
 @pytest.mark.usefixtures("dynamic_output_shapes")
 def test_a_compiled_model_follows_its_adapters():
     import tiny_models

@@ -7,6 +7,7 @@ import torch
 
 import seqweave
 from processes import on_forks
+from test_compile import since
 from tiny_models import error, wan
 
 pending = []
@@ -23,11 +24,25 @@ def may_fail(x: torch.Tensor) -> torch.Tensor:
 may_fail.register_fake(torch.empty_like)
 
 
-@pytest.mark.timeout(100)
+def compiled(function):
+    return torch.compile(function, backend="eager", fullgraph=True)
+
+
+def in_a_compiled_function(model):
+    return compiled(lambda **inputs: model(**inputs))
+
+
 @pytest.mark.parametrize(
-    ("fault", "compiled"), [(MemoryError, False), (MemoryError, True), (KeyboardInterrupt, False)]
+    ("fault", "wrap", "words"),
+    [
+        (MemoryError, lambda model: model, "rank 1 raised"),
+        (MemoryError, compiled, "rank 1 raised"),
+        pytest.param(MemoryError, in_a_compiled_function, "rank 1 closed", marks=since("2.11")),
+        (KeyboardInterrupt, lambda model: model, "rank 1 closed"),
+    ],
+    ids=["plain", "compiled", "in a compiled function", "Ctrl-C"],
 )
-def test_the_request_after_a_fault_in_the_model_works(tmp_path, fault, compiled):
+def test_the_request_after_a_fault_in_the_model_works(tmp_path, fault, wrap, words):
     model, make_inputs = wan()
     inputs = make_inputs(3, 5, 7)
     expected = model(**inputs).sample
@@ -35,12 +50,12 @@ def test_the_request_after_a_fault_in_the_model_works(tmp_path, fault, compiled)
     def scenario(rank):
         own = seqweave.parallelize(copy.deepcopy(model))
         own.blocks[0].ffn.register_forward_hook(lambda _module, _inputs, out: may_fail(out))
-        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-            own = torch.compile(own, backend="eager", fullgraph=True) if compiled else own
-            pending.extend([fault] * rank)
-            with pytest.raises(fault if rank else seqweave.GroupError):
-                own(**inputs)
-            assert error(own(**inputs).sample, expected) < 1e-4
+        torch._dynamo.config.capture_dynamic_output_shape_ops = True
+        call = wrap(own)
+        pending.extend([fault] * rank)
+        with pytest.raises(fault) if rank else pytest.raises(seqweave.GroupError, match=words):
+            call(**inputs)
+        assert error(call(**inputs).sample, expected) < 1e-4
 
     on_forks(2, tmp_path, scenario)
 

@@ -200,7 +200,11 @@ class Family(abc.ABC):
             return _ops.model_leave(self._address, x.detach(), self._tokens)  # type: ignore[no-any-return]
         return self.runner.leave(x)
 
-    def _finish(self, _model: object, _inputs: object, _output: object) -> None:
+    def _finish(self, _model: object, _inputs: object, output: object) -> None:
         self.indices = None
         if not torch.compiler.is_dynamo_compiling():
             self.runner.give_up()
+        elif output is None:
+            from seqweave import _ops
+
+            _ops.model_give_up(self._address)

@@ -83,7 +83,7 @@ class Runner:
         """
         self._thread = threading.get_ident()
         if self._forward is not None:
-            # No hook runs after Ctrl-C, or when a compiled model raises. The ranks are out of step.
+            # The last pass raised, and no hook ran: on Ctrl-C, or inside a compiled function.
             self._forward = None
             self.close()
         group = self._group(inputs[0].device)

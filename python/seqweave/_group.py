@@ -250,7 +250,9 @@ class Group:
 
         operands = (_ops.detached(*tensors), key_valid, text_valid)
         handles = (_ops.handle(mask), _ops.handle(placement))
-        return _ops.results(_ops.group_attention(_ops.handle(self), *operands, *handles, *settings))
+        return _ops.results(
+            _ops.in_turn(_ops.group_attention, _ops.handle(self), *operands, *handles, *settings)
+        )
 
     def gather(self, x: torch.Tensor, placement: Placement, dim: int = 1) -> torch.Tensor:
         """The inverse of `placement.shard`: every rank gets all tokens, in the model's order.
@@ -262,7 +264,9 @@ class Group:
             from seqweave import _ops
 
             placed = _ops.handle(placement)
-            whole = _ops.gather(_ops.handle(self), x.detach(), placed, _ops.tokens_of(placed), dim)
+            whole = _ops.in_turn(
+                _ops.gather, _ops.handle(self), x.detach(), placed, _ops.tokens_of(placed), dim
+            )
             return cast(torch.Tensor, whole)
         try:
             shards = _gather.checked_shards(x, placement, dim, self.rank, self.size, self.device)

@@ -4,19 +4,17 @@ This module is imported when the first such call is traced, since it loads the c
 """
 
 import ctypes
-import math
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from seqweave import _attention, _compat_call, _handles
 
 # PyTorch 2.6 cannot infer an operator's schema from `list`.
-_MOST_RANKS = 1024
-
 _Tensors = typing.List[Tensor]  # noqa: UP006
 _Integers = typing.List[int]  # noqa: UP006
 
@@ -62,23 +60,42 @@ def _empty_results(tensors: Sequence[Tensor], return_lse: bool = False) -> list[
     return outs + lses if return_lse else outs
 
 
-def _operator(name: str, *, collective: bool = True) -> Callable[[Any], Any]:
-    def define(function: Any) -> Any:
-        # Where torch has the tag, the compiler keeps the operator out of its CUDA graphs.
-        unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)
-        tags: dict[str, Any] = {} if unsafe is None else {"tags": (unsafe,)}
-        operator = torch.library.custom_op(f"seqweave::{name}", function, mutates_args=(), **tags)
-        if collective and hasattr(operator, "register_effect"):
-            from torch._library.effects import EffectType
-
-            # Ranks compile apart, and none may drop a call or change their order.
-            operator.register_effect(EffectType.ORDERED)
-        return operator
-
-    return define
+def _operator(name: str, *changed: str) -> Callable[[Any], Any]:
+    # Where torch has the tag, the compiler keeps the operator out of its CUDA graphs.
+    unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)
+    tags: dict[str, Any] = {} if unsafe is None else {"tags": (unsafe,)}
+    return torch.library.custom_op(f"seqweave::{name}", mutates_args=changed, **tags)
 
 
-@_operator("attention", collective=False)
+with torch.inference_mode(False):
+    TURN = torch.zeros(1, dtype=torch.bool, device="cpu")
+
+
+@_operator("end_turn", "turn")
+def end_turn(turn: Tensor, result: Tensor) -> None:
+    pass
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _can_end_turn() -> bool:
+    """In PyTorch 2.11, but not in 2.16, a write inside `nested_compile_region` fails to compile."""
+    return torch.__version__ >= "2.16" or InstructionTranslator.current_tx().output.is_root_tracer()
+
+
+def in_turn(collective: Callable[..., Any], *arguments: Any) -> Any:
+    """Ranks compile apart, and none may drop a collective call or change their order.
+
+    So each call reads one tensor, into which its result then seems to be written. PyTorch's ordered
+    effects would not do: Inductor puts such operators into CUDA graphs whatever their tags, and in
+    2.11 it reorders them.
+    """
+    result = collective(TURN, *arguments)
+    if _can_end_turn():
+        end_turn(TURN, result if isinstance(result, Tensor) else result[0])
+    return result
+
+
+@_operator("attention")
 def attention(
     tensors: _Tensors,
     key_valid: Tensor | None,
@@ -101,6 +118,7 @@ def attention(
 
 @_operator("group_attention")
 def group_attention(
+    turn: Tensor,
     group: int,
     tensors: _Tensors,
     key_valid: Tensor | None,
@@ -134,19 +152,22 @@ def group_attention(
 
 
 @_operator("gather")
-def gather(group: int, x: Tensor, placement: int, tokens: int, dim: int) -> Tensor:
+def gather(turn: Tensor, group: int, x: Tensor, placement: int, tokens: int, dim: int) -> Tensor:
     """`tokens` is the placement's: a cached graph outlives the meaning of its handles."""
     whole: Tensor = _handles.find(group).gather(x, _handles.find(placement), dim)
     return whole.contiguous()
 
 
 @_operator("compat_attention")
-def compat_attention(tensors: _Tensors, seq_lens: Tensor | None, scale: float | None) -> _Tensors:
+def compat_attention(
+    turn: Tensor, tensors: _Tensors, seq_lens: Tensor | None, scale: float | None
+) -> _Tensors:
     return _compat_call.attend(tensors, seq_lens, scale)
 
 
 @_operator("model_enter")
 def model_enter(
+    turn: Tensor,
     address: Tensor,
     shape: _Integers,
     coordinates: Tensor | None,
@@ -162,20 +183,22 @@ def model_enter(
 
 
 @_operator("model_attention")
-def model_attention(address: Tensor, tensors: _Tensors, text_valid: Tensor | None) -> _Tensors:
+def model_attention(
+    turn: Tensor, address: Tensor, tensors: _Tensors, text_valid: Tensor | None
+) -> _Tensors:
     runner, layer = address.tolist()
     outs: _Tensors = _handles.find(runner).attend(layer, tensors, text_valid)
     return outs
 
 
 @_operator("model_leave")
-def model_leave(address: Tensor, x: Tensor, tokens: int) -> Tensor:
+def model_leave(turn: Tensor, address: Tensor, x: Tensor, tokens: int) -> Tensor:
     whole: Tensor = _handles.find(int(address[0])).leave(x)
     return whole.contiguous()
 
 
-@_operator("model_give_up")
-def model_give_up(address: Tensor) -> None:
+@_operator("model_give_up", "turn")
+def model_give_up(turn: Tensor, address: Tensor) -> None:
     _handles.find(int(address[0])).give_up()
 
 
@@ -185,18 +208,19 @@ def _gathered(x: Tensor, tokens: int, dim: int) -> Tensor:
     return x.new_empty(shape)
 
 
-def _own_tokens(shape: _Integers, inputs: list[Tensor]) -> Tensor:
-    # Flux and LTX ask whether the count is 1, which a graph that holds this operator must know.
-    least = 2 if math.prod(shape) >= 2 * _MOST_RANKS else 1
-    count = torch.library.get_ctx().new_dynamic_size(min=least)
+def _own_tokens(inputs: list[Tensor]) -> Tensor:
+    count = torch.library.get_ctx().new_dynamic_size(min=1)
     return inputs[0].new_empty(count, dtype=torch.int64)
 
 
+end_turn.register_fake(lambda *_: None)
 attention.register_fake(lambda tensors, *options: _empty_results(tensors, options[-2]))
-group_attention.register_fake(lambda _, tensors, *options: _empty_results(tensors, options[-1]))
-gather.register_fake(lambda _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
-compat_attention.register_fake(lambda tensors, *_: _empty_results(tensors))
-model_enter.register_fake(lambda _, shape, *request: _own_tokens(shape, request[-1]))
-model_attention.register_fake(lambda _, tensors, _valid: _empty_results(tensors))
-model_leave.register_fake(lambda _, x, tokens: _gathered(x, tokens, 1))
-model_give_up.register_fake(lambda _: None)
+group_attention.register_fake(
+    lambda _turn, _, tensors, *options: _empty_results(tensors, options[-1])
+)
+gather.register_fake(lambda _turn, _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
+compat_attention.register_fake(lambda _turn, tensors, *_: _empty_results(tensors))
+model_enter.register_fake(lambda *request: _own_tokens(request[-1]))
+model_attention.register_fake(lambda _turn, _, tensors, _valid: _empty_results(tensors))
+model_leave.register_fake(lambda _turn, _, x, tokens: _gathered(x, tokens, 1))
+model_give_up.register_fake(lambda *_: None)

@@ -216,7 +216,7 @@ def _attend(tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None)
     if torch.compiler.is_dynamo_compiling():
         from seqweave import _ops
 
-        return list(_ops.compat_attention(_ops.detached(*tensors), seq_lens, scale))
+        return list(_ops.in_turn(_ops.compat_attention, _ops.detached(*tensors), seq_lens, scale))
     return _compat_call.attend(_checked(tensors), seq_lens, scale)
 
 

@@ -1,13 +1,18 @@
 """torch.compile, and the operators behind it."""
 
 import copy
+import functools
 import inspect
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch._inductor.config
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
 
 import seqweave
 from conftest import needs_gpu
@@ -89,7 +94,6 @@ def test_rows_break_the_graph_and_stay_right():
     assert_equal(compiled(*tensors, mask=rows), seqweave.attention(*tensors, mask=rows))
 
 
-@since("2.10")
 def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
     def layer(group, video, text, placement):
         group.attention(*video)  # The compiler must not drop it.
@@ -109,6 +113,53 @@ def test_a_compiled_rank_keeps_in_step_with_an_eager_one(device):
 
             for outs in on_ranks(groups, call):
                 check(torch.cat(outs, 1), *joined(video, text))
+
+
+def test_each_collective_call_depends_on_the_one_before(group):
+    """Only that binds a compiler to their order, and to a call whose result is unused."""
+
+    def ancestors(node):
+        return {node}.union(*map(ancestors, node.all_input_nodes))
+
+    def note(graph, _inputs):
+        graphs.append(list(graph.graph.nodes))
+        return make_boxed_func(graph)
+
+    def layer(first, second):
+        outs = group.attention(*first), group.attention(*second)
+        group.attention(*first)
+        return outs
+
+    graphs = []
+    compiled = torch.compile(layer, backend=aot_autograd(fw_compiler=note), fullgraph=True)
+    with torch.inference_mode():
+        for _ in range(3):
+            inputs = qkv(64, device=group.device), qkv(64, device=group.device)
+            assert_equal(compiled(*inputs), layer(*inputs))
+    (nodes,) = graphs
+    calls = [node for node in nodes if "group_attention" in str(node.target)]
+    assert len(calls) == 3
+    for earlier, later in itertools.pairwise([*calls, nodes[-1]]):
+        assert earlier in ancestors(later)
+
+
+@since("2.11")
+@pytest.mark.parametrize("region", ["nested", "checkpoint"])
+def test_a_group_call_compiles_inside_a_region(group, region):
+    def block(q, k, v):
+        return group.attention(q, k, v) + 1
+
+    wrapped = functools.partial(checkpoint, block, use_reentrant=False)
+    if region == "nested":
+        wrapped = torch.compiler.nested_compile_region(block)
+
+    def layers(q, k, v):
+        return wrapped(wrapped(q, k, v), k, v)
+
+    tensors = qkv(64, device=group.device)
+    with torch.no_grad():
+        compiled = torch.compile(layers, backend="aot_eager", fullgraph=True)
+        assert_equal(compiled(*tensors), layers(*tensors))
 
 
 @pytest.mark.parametrize("method", ["attention", "joint_attention"])
@@ -145,9 +196,10 @@ def test_opcheck(group):
     own, placed = _handles.handle(group), _handles.handle(placement)
     joint = (own, video + text, valid, None, 0, placed, None, "auto", True, None, None, None, True)
     torch.library.opcheck(_ops.attention, (video, valid, 0, 0.2, True, "auto"))
-    torch.library.opcheck(_ops.group_attention, joint)
-    torch.library.opcheck(_ops.gather, (own, video[0].transpose(1, 2), placed, 40, 2))
-    torch.library.opcheck(_ops.compat_attention, (video, torch.tensor([33]), None))
+    turn = torch.zeros(1, dtype=torch.bool)
+    torch.library.opcheck(_ops.group_attention, (turn, *joint))
+    torch.library.opcheck(_ops.gather, (turn, own, video[0].transpose(1, 2), placed, 40, 2))
+    torch.library.opcheck(_ops.compat_attention, (turn, video, torch.tensor([33]), None))
 
 
 def radial(grid):
@@ -167,27 +219,6 @@ def test_a_whole_model_compiles_without_a_break(family):
             inputs = make_inputs(*grid)
             outs = on_ranks(groups, lambda one, inputs=inputs: models[one.rank](**inputs).sample)
             assert tiny_models.error(outs[0], model(**inputs).sample) < 1e-4
-
-
-@since("2.11")
-@pytest.mark.parametrize("family", ["flux", "ltx_video"])
-def test_a_guided_step_compiles_into_one_graph(family):
-    import tiny_models
-
-    def guided(model):
-        return 2 * model(**prompted).sample - model(**unprompted).sample
-
-    model, make_inputs = tiny_models.FAMILIES[family]()
-    grid, tile, windows = (2, 33, 32), (1, 8, 8), [(1, 3, 3)]
-    prompted, unprompted = make_inputs(*grid), make_inputs(*grid)
-    mask = seqweave.masks.sliding_tile(grid, tile, windows)
-    with tiny_models.DenseMasks(model, grid, lambda *_: tile_windows(grid, tile, windows)):
-        expected = guided(model)
-    steps = [torch.compile(guided, backend="eager", fullgraph=True), guided]
-    with local_groups("cpu", 2) as groups:
-        models = [seqweave.parallelize(copy.deepcopy(model), one, mask=mask) for one in groups]
-        outs = on_ranks(groups, lambda one: steps[one.rank](models[one.rank]))
-    tiny_models.assert_same(outs, expected)
 
 
 @pytest.mark.usefixtures("dynamic_output_shapes")

@@ -186,7 +186,7 @@ class Family(abc.ABC):
             [arguments[name].detach() for name in ("hidden_states", "encoder_hidden_states")],
         )
         if torch.compiler.is_dynamo_compiling():
-            self.indices = _ops.model_enter(self._address, *request)
+            self.indices = _ops.in_turn(_ops.model_enter, self._address, *request)
         else:
             self.indices = self.runner.enter(*request)
         self._tokens = math.prod(shape)
@@ -197,7 +197,10 @@ class Family(abc.ABC):
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
 
-            return _ops.model_leave(self._address, x.detach(), self._tokens)  # type: ignore[no-any-return]
+            whole: torch.Tensor = _ops.in_turn(
+                _ops.model_leave, self._address, x.detach(), self._tokens
+            )
+            return whole
         return self.runner.leave(x)
 
     def _finish(self, _model: object, _inputs: object, output: object) -> None:
@@ -207,4 +210,4 @@ class Family(abc.ABC):
         elif output is None:
             from seqweave import _ops
 
-            _ops.model_give_up(self._address)
+            _ops.model_give_up(_ops.TURN, self._address)

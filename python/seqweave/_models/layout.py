@@ -91,10 +91,7 @@ def _lay_out(group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask])
 def _choose_placement(
     masks: Sequence[LayerMask], tokens: int, ranks: int, leading: int
 ) -> Placement:
-    """A rank's tokens that are among the model's first `leading` come before its others.
-
-    Every rank gets at least two, if there are enough.
-    """
+    """A rank's tokens that are among the model's first `leading` come before its others."""
     if tokens < ranks:
         raise ArgumentError(
             f"hidden_states has {tokens} tokens; expected at least one for each of {ranks} ranks"
@@ -104,7 +101,7 @@ def _choose_placement(
     static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
     placement = place(static, ranks, tokens=tokens)
     held = [placement.indices(rank) for rank in range(ranks)]
-    if leading == 0 and min(map(len, held)) > 1:
+    if leading == 0 and all(map(len, held)):
         return placement
     order = torch.cat(held)
     runs = _runs_of(order, ranks)

@@ -77,7 +77,9 @@ class Processor:
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
 
-            outs = _ops.model_attention(self._address, [x.detach() for x in tensors], text_valid)
+            outs = _ops.in_turn(
+                _ops.model_attention, self._address, [x.detach() for x in tensors], text_valid
+            )
         else:
             outs = self._runner.attend(self._layer, tensors, text_valid, rows)
         return [out.flatten(2) for out in outs]

@@ -63,7 +63,8 @@ struct Stats {
 
 /// One rank of a group. A collective method must be called by every rank, in the same
 /// order. When a call throws on one rank, the others throw too, and the group refuses more calls.
-/// In a forked child its calls throw and `close` does nothing, unless it is one rank on the CPU.
+/// In a forked child its calls throw and `close` does nothing. But on the CPUs of one node, a rank
+/// goes to whichever process calls it first, and a group of one works in both.
 class Group {
  public:
   /// Collective.

@@ -10,18 +10,6 @@
 #include "runtime/introductions.hpp"
 
 namespace seqweave {
-namespace {
-
-Rank& own(Rank& rank) {
-  if (rank.is_inherited()) {
-    fail<GroupError>(
-        "the group was made before this process was forked, and stays its parent's; expected a "
-        "group that this process made");
-  }
-  return rank;
-}
-
-}  // namespace
 
 Group::Group(const Bootstrap& bootstrap, Device device, const GroupOptions& options)
     : rank_(std::make_unique<Rank>(bootstrap, device, std::nullopt, options)) {}
@@ -93,30 +81,28 @@ Group::~Group() {
 }
 
 void Group::attention(const Operands& operands, const GroupAttentionOptions& options) {
-  own(*rank_).attend(operands, nullptr, options);
+  rank_->attend(operands, nullptr, options);
 }
 
 void Group::joint_attention(const Operands& operands, const Operands& text,
                             const GroupAttentionOptions& options) {
-  own(*rank_).attend(operands, &text, options);
+  rank_->attend(operands, &text, options);
 }
 
 MaskRows Group::predict(const Tensor& query, const Tensor& key, const std::optional<Tensor>& valid,
                         const GroupAttentionOptions& options, const RowAllocator& allocate) {
   // Queries and keys stand in for the tensors that a prediction does not touch.
-  return own(*rank_).predict({query, key, key, query, valid, std::nullopt}, options, allocate);
+  return rank_->predict({query, key, key, query, valid, std::nullopt}, options, allocate);
 }
 
-std::vector<std::int64_t> Group::all_gather(std::int64_t value) {
-  return own(*rank_).all_gather(value);
-}
+std::vector<std::int64_t> Group::all_gather(std::int64_t value) { return rank_->all_gather(value); }
 
-Stats Group::stats() const { return own(*rank_).stats(); }
+Stats Group::stats() const { return rank_->stats(); }
 int Group::rank() const { return rank_->rank(); }
 int Group::size() const { return rank_->size(); }
 Device Group::device() const { return rank_->device(); }
 Topology Group::topology() const { return rank_->topology(); }
-void Group::release_memory() { own(*rank_).release_memory(); }
+void Group::release_memory() { rank_->release_memory(); }
 
 void Group::abort(const std::string& reason) {
   if (!rank_->is_inherited()) {

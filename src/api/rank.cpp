@@ -64,11 +64,31 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
 
 Rank::~Rank() { close(); }
 
+void Rank::refuse_if_stranded() const {
+  // A fork copies neither a GPU's context nor the thread that talks to other nodes.
+  if (is_inherited() &&
+      (device_.kind != DeviceKind::Cpu || (membership_ && membership_->courier))) {
+    fail<GroupError>(
+        "the group was made before this process was forked, and stays its parent's; expected a "
+        "group that this process made");
+  }
+}
+
 template <class Body>
 void Rank::collectively(const Body& body) {
+  refuse_if_stranded();
   const std::scoped_lock lock(mutex_);
   if (!context_) {
     fail<GroupError>("the group is closed");
+  }
+  if (device_.kind == DeviceKind::Cpu) {
+    if (!membership_->board.claim_seat()) {
+      fail<GroupError>(
+          "another process has used rank {} of the group since they forked; expected a group for "
+          "each process",
+          rank_);
+    }
+    owner_ = getpid();
   }
   try {
     const device::Guard active = context_->activate();
@@ -243,6 +263,7 @@ void Rank::close() {
 }
 
 Stats Rank::stats() {
+  refuse_if_stranded();
   const std::scoped_lock lock(mutex_);
   if (!stats_) {
     fail<Error>("stats describes the last attention call, and this group has completed none");

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,7 +41,7 @@ class Rank {
   /// Whether this is a fork's copy of a rank that shares memory, threads or a GPU with the
   /// parent's.
   bool is_inherited() const {
-    return (size_ > 1 || device_.kind != DeviceKind::Cpu) && maker_ != getpid();
+    return (size_ > 1 || device_.kind != DeviceKind::Cpu) && owner_ != getpid();
   }
 
   Stats stats();
@@ -55,6 +56,7 @@ class Rank {
     runtime::Pace pace;
   };
 
+  void refuse_if_stranded() const;
   /// Runs a collective call, and tells the other ranks if it throws.
   template <class Body>
   void collectively(const Body& body);
@@ -70,7 +72,7 @@ class Rank {
   int rank_;
   int size_;
   Device device_;
-  pid_t maker_ = getpid();
+  std::atomic<pid_t> owner_ = getpid();  ///< A forked child takes a CPU rank over by calling it.
   std::mutex mutex_;
   std::unique_ptr<device::Context> context_;  ///< Null once closed.
   std::unique_ptr<runtime::Membership> membership_;

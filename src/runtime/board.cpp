@@ -46,6 +46,7 @@ struct Board::Seat {
   std::array<Word, kCounters> reached;
   std::array<Word, kCounters> enqueued;
   Word posted;
+  Word claims;
   Word closed;
   Word router_awake;  ///< When it last was, by the clock; 0 if the rank has none.
   Word router_openings;
@@ -296,6 +297,14 @@ void Board::mark_closed() {
   store(seat(rank_).closed.value, 1);
   forward_progress();
   forward(Notice::Kind::Closed);
+}
+
+bool Board::claim_seat() {
+  std::uint64_t expected = claims_;
+  const bool is_own =
+      std::atomic_ref(seat(rank_).claims.value).compare_exchange_strong(expected, claims_ + 1);
+  claims_ += is_own ? 1 : 0;
+  return is_own;
 }
 
 bool Board::has_closed(int rank) const { return load(seat(rank).closed.value) != 0; }

@@ -123,6 +123,8 @@ class Board {
   void release_waits();
 
   void mark_closed();
+  /// False if another process's copy of this board has claimed the rank's seat since their fork.
+  bool claim_seat();
   bool has_closed(int rank) const;
   bool has_died(int rank) const;
 
@@ -161,6 +163,7 @@ class Board {
   int rank_;
   std::vector<int> processes_;
   Patience patience_;
+  std::uint64_t claims_ = 0;
   std::function<void(const Notice&)> courier_;
 };
 

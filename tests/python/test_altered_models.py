@@ -47,15 +47,32 @@ def test_an_attention_module_without_a_processor_is_refused():
         seqweave.parallelize(model, group)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_blocks_that_a_subclass_adds_are_refused_on_several_ranks(family):
-    model, make_inputs = FAMILIES[family]()
-    model.control = torch.nn.ModuleDict({"tower": copy.deepcopy(block_lists(model)[0])})
+class Controlled(torch.nn.Module):
+    """Stands before the output layer, and adds self-attention over the tokens or over others."""
+
+    def __init__(self, layer, attn, others):
+        super().__init__()
+        self.layer, self.attn1, self.others = layer, attn, others
+
+    def forward(self, x):
+        seen = x if self.others is None else self.others
+        return self.layer(x + self.attn1(seen).mean(1, keepdim=True))
+
+
+@pytest.mark.parametrize("other_tokens", [None, 5, 200])
+def test_self_attention_that_a_subclass_adds_may_see_anything_but_a_shard(other_tokens):
+    model, make_inputs = wan()
+    others = None if other_tokens is None else torch.randn(1, other_tokens, 48)
+    model.proj_out = Controlled(model.proj_out, copy.deepcopy(model.blocks[0].attn1), others)
     call = calling(make_inputs(*GRID))
     with parallel(model, 1) as run:
         assert_same(run(call), call(model))
-    with parallel(model, 2) as run, pytest.raises(seqweave.Error, match=r"control\.tower\.0\.attn"):
-        run(call)
+    with parallel(model, 2) as run:
+        if others is None:
+            with pytest.raises(seqweave.Error, match=r"self-attention at proj_out\.attn1"):
+                run(call)
+        else:
+            assert_same(run(call), call(model))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 import seqweave
 from processes import gathered, run_ranks
 from support import check, qkv
-from test_faults import CPU_SETTINGS, message_of, on, on_every_transport, working_group
+from test_faults import CPU_SETTINGS, GPU_SETTINGS, message_of, on, working_group
 
 FORK = multiprocessing.get_context("fork")
 
@@ -62,9 +62,31 @@ def let_a_child_meddle(setting):
     return codes
 
 
-@on_every_transport
+@on(CPU_SETTINGS[1], *GPU_SETTINGS)
 def test_a_child_can_neither_use_nor_close_its_parent_s_group(setting):
     assert run_ranks(3, let_a_child_meddle, setting) == [[0]] * 3
+
+
+def hand_over_to_a_child():
+    group, _ = working_group(CPU_SETTINGS[0], 20)
+    whole = qkv(96)
+    own = [x.chunk(3, 1)[group.rank] for x in whole]
+
+    def attend():
+        check(group.attention(*own), own[0], *whole[1:])
+
+    codes = exit_codes(1, group.close)
+    attend()
+    codes += exit_codes(1, attend)
+    message = message_of(group.attention, *own)
+    dist.barrier()
+    return codes, message
+
+
+def test_a_rank_on_the_cpu_goes_to_the_process_that_calls_it_first():
+    for rank, (codes, message) in enumerate(run_ranks(3, hand_over_to_a_child)):
+        assert codes == [0, 0]
+        assert f"another process has used rank {rank} of the group since they forked" in message
 
 
 def die_before_a_child(setting):

@@ -1,6 +1,7 @@
 """Puts the hooks and processors of one family of models in place, and takes them out again."""
 
 import abc
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -114,6 +115,9 @@ class Family(abc.ABC):
         for layer, attn in enumerate(self.layers.modules):
             attn.set_processor(self.processor(self, layer, attn.processor))
         self._hooks.append(self.model.register_forward_pre_hook(self._enter, with_kwargs=True))
+        for name, attn in self.layers.others.items():
+            refuse = functools.partial(self._refuse_shard, name)
+            self._hooks.append(attn.register_forward_pre_hook(refuse, with_kwargs=True))
         self.add_hooks()
         self.after(self.exit_module, self._leave)
         self._hooks.append(self.model.register_forward_hook(self._finish, always_call=True))
@@ -143,12 +147,21 @@ class Family(abc.ABC):
                 "model on which enable_parallelism was not called"
             )
 
+    def _refuse_shard(
+        self, name: str, _attn: object, positional: tuple[Any, ...], named: Arguments
+    ) -> None:
+        """Further self-attention may see all of the video's tokens, or a short stream of others."""
+        x = positional[0] if positional else named["hidden_states"]
+        if self.indices is not None and len(self.indices) <= x.shape[1] < self._tokens:
+            raise ArgumentError(
+                f"the {self.model_class} has self-attention at {name}, which would see one rank's "
+                f"tokens; expected it only at {' or '.join(self.attention_modules)}"
+            )
+
     def _prepare(self, group: Group, layout: Layout) -> None:
         """Other libraries may change the model between any two calls."""
         self._refuse_context_parallelism(self.model)
         self.layers.refuse_new_blocks()
-        if group.size > 1:
-            self.layers.refuse_others()
         # A block of each kind stands for the others, which would take a millisecond to search.
         tensor_parallel.refuse_within(group, self.layers.blocks[:1] + self.layers.blocks[-1:])
         diffusers_hooks.refuse_perturbed_attention(self.layers.modules)

@@ -28,12 +28,13 @@ class Layers:
         ]
         self.modules = [modules.pop(name) for name in names]
         self.blocks = [model.get_submodule(name.rpartition(".")[0]) for name in names]
-        self._others = [
-            name
+        self.others = {
+            name: module
             for name, module in modules.items()
             if any(name.endswith(f".{attribute}") for _, attribute in self._lists)
             and type(stock_processor(module)).__name__ in stock
-        ]
+        }
+        """Further self-attention, such as that of a subclass's control branch."""
 
     def check(self) -> None:
         kind = type(self._model).__name__
@@ -52,16 +53,8 @@ class Layers:
 
     def are_still(self, now: "Layers") -> bool:
         """Whether a later search found the same ones, and all have kept seqweave's processor."""
-        same = (self.modules, self.blocks, self._others) == (now.modules, now.blocks, now._others)
+        same = (self.modules, self.blocks, self.others) == (now.modules, now.blocks, now.others)
         return same and all(isinstance(attn.processor, Processor) for attn in self.modules)
-
-    def refuse_others(self) -> None:
-        """Those of a subclass, such as a control branch."""
-        if self._others:
-            raise ArgumentError(
-                f"the {type(self._model).__name__} has self-attention at {self._others[0]}, which "
-                f"would see one rank's tokens; expected it only at {' or '.join(self._patterns)}"
-            )
 
     def refuse_new_processors(self) -> None:
         _refuse_foreign(self.modules)

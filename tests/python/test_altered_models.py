@@ -10,7 +10,7 @@ import torch
 import seqweave
 from support import local_groups
 from test_models import GRID, calling
-from tiny_models import FAMILIES, assert_same, parallel, wan
+from tiny_models import FAMILIES, assert_same, block_lists, parallel, wan
 
 
 class Sealed(torch.nn.Module):
@@ -22,10 +22,6 @@ class Sealed(torch.nn.Module):
 
     def forward(self, *arguments, **named):
         return self.hidden[0](*arguments, **named)
-
-
-def block_lists(model):
-    return [part for name, part in model.named_children() if name.endswith("blocks")]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -196,7 +196,7 @@ def test_opcheck(group):
     own, placed = _handles.handle(group), _handles.handle(placement)
     joint = (own, video + text, valid, None, 0, placed, None, "auto", True, None, None, None, True)
     torch.library.opcheck(_ops.attention, (video, valid, 0, 0.2, True, "auto"))
-    turn = torch.zeros(1, dtype=torch.bool)
+    turn = _ops.TURN
     torch.library.opcheck(_ops.group_attention, (turn, *joint))
     torch.library.opcheck(_ops.gather, (turn, own, video[0].transpose(1, 2), placed, 40, 2))
     torch.library.opcheck(_ops.compat_attention, (turn, video, torch.tensor([33]), None))

@@ -1,4 +1,4 @@
-"""Inductor's modes with CUDA graphs, such as "max-autotune", on processes that share a GPU."""
+"""Inductor's CUDA graphs, in the mode "reduce-overhead", on processes that share a GPU."""
 
 import copy
 

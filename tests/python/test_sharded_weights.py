@@ -1,6 +1,7 @@
 """`parallelize` on models whose weights are divided too, against the whole model on one rank."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import seqweave
 from processes import on_forks
-from tiny_models import FAMILIES, error, flux
+from tiny_models import FAMILIES, block_lists, error, flux
 
 fsdp = pytest.importorskip("torch.distributed.fsdp")
 styles = pytest.importorskip("torch.distributed.tensor.parallel")
@@ -20,13 +21,8 @@ needs_fsdp = pytest.mark.skipif(
 )
 
 
-def blocks_of(model):
-    lists = (part for name, part in model.named_children() if name.endswith("blocks"))
-    return [block for blocks in lists for block in blocks]
-
-
 def with_fsdp(model, mesh):
-    for part in (*blocks_of(model), model):
+    for part in itertools.chain(*block_lists(model), [model]):
         fsdp.fully_shard(part, mesh=mesh)
     return model
 

@@ -173,6 +173,10 @@ VARIANTS = {
 }
 
 
+def block_lists(model):
+    return [part for name, part in model.named_children() if name.endswith("blocks")]
+
+
 def windows_table(steps, windows_of):
     """What a windows file holds, from `windows_of(step, layer)`: a window for each head."""
     return {

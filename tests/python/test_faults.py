@@ -1,6 +1,7 @@
 """What the other ranks see when one fails, with ranks as processes on one node or two."""
 
 import ctypes
+import errno
 import os
 import re
 import resource
@@ -349,18 +350,30 @@ def test_ctrl_c_ends_a_wait(setting):
     assert all("rank 0 raised" in message for message in run_ranks(3, interrupt, setting))
 
 
+def open_files():
+    """A copy of each descriptor, and what it refers to. Other threads close some meanwhile."""
+    for link in list(Path("/proc/self/fd").iterdir()):
+        try:
+            copy = os.dup(int(link.name))
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            continue
+        yield copy, str(link.with_name(str(copy)).readlink())
+        os.close(copy)
+
+
 def shared_files():
     """The names of all that this process shares, in memory or as a socket in a file system."""
     rows = [line.split(None, 5) for line in Path("/proc/self/maps").read_text().splitlines()]
     names = {row[5] for row in rows if len(row) == 6 and row[1].endswith("s")}
-    for link in Path("/proc/self/fd").iterdir():
-        target = str(link.resolve())
+    for descriptor, target in open_files():
         if "socket:" in target:
-            with socket.socket(fileno=os.dup(int(link.name))) as found:
-                target = found.getsockname()
-        if isinstance(target, str):
+            with socket.socket(fileno=os.dup(descriptor)) as found:
+                names.add(found.getsockname())
+        else:
             names.add(target)
-    return names
+    return {name for name in names if isinstance(name, str)}
 
 
 def kill_all(setting, folder):
@@ -389,12 +402,11 @@ def test_killing_every_rank_leaves_nothing_behind(setting, tmp_path):
 def open_doors():
     """The modes of this process's shared memory, and the addresses on which it listens."""
     modes, addresses = [], []
-    for link in Path("/proc/self/fd").iterdir():
-        target = str(link.resolve())
+    for descriptor, target in open_files():
         if "memfd:seqweave" in target:
-            modes.append(link.stat().st_mode & 0o777)
+            modes.append(os.fstat(descriptor).st_mode & 0o777)
         elif "socket:" in target:
-            with socket.socket(fileno=os.dup(int(link.name))) as found:
+            with socket.socket(fileno=os.dup(descriptor)) as found:
                 listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
                 # The CUDA driver listens on a local socket of its own.
                 if listens and not (found.family == socket.AF_UNIX and "cuda" in str(found)):

@@ -41,10 +41,11 @@ class Caller:
         self.inputs = [x[:, self.own] for x in layer.tensors]
         self.inputs += [x[:, layer.video_tokens :] for x in layer.tensors]
         self.group = seqweave.Group(members, transport=transport)
+        self.attend = self.group.joint_attention
 
     def call(self, inputs: list[torch.Tensor], mask: layers.Mask) -> float:
         start = time.perf_counter()
-        self.outputs = self.group.joint_attention(*inputs, mask=mask, placement=self.placement)
+        self.outputs = self.attend(*inputs, mask=mask, placement=self.placement)
         return 1e3 * (time.perf_counter() - start)
 
     def check(self, outputs: Iterable[torch.Tensor]) -> None:
@@ -92,9 +93,11 @@ def measure(caller: Caller, masks: list[seqweave.BlockMask]) -> None:
     planned = caller.beside_busy_gpu(masks)
     caller.crowd_tables_out()
     reloaded = caller.beside_busy_gpu(masks)
+    caller.attend = torch.compile(caller.attend, fullgraph=True, dynamic=False)
+    _, _, compiled, _ = caller.repeat()
 
     # The others' time includes waiting for the rank that arrives last.
-    least = torch.tensor([in_a_row, amid_work, paused, reloaded, planned])
+    least = torch.tensor([in_a_row, amid_work, paused, compiled, reloaded, planned])
     dist.all_reduce(least, dist.ReduceOp.MIN, caller.members)
     if caller.group.rank == 0:
         spreads = map(common.spread, least[:, 1:].tolist())
@@ -121,7 +124,8 @@ def main() -> None:
         print(common.describe_machine())
         common.print_head(
             "Ranks", "Chosen", "First call, ms", "In a row, ms", "After other PyTorch calls, ms",
-            "After a pause, ms", "Tables not on the GPU, ms", "A new mask, ms",
+            "After a pause, ms", "Compiled, in a row, ms", "Tables not on the GPU, ms",
+            "A new mask, ms",
         )  # fmt: skip
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))

@@ -4,7 +4,6 @@ This module is imported when the first such call is traced, since it loads the c
 """
 
 import ctypes
-import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +12,6 @@ from torch import Tensor
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from seqweave import _attention, _compat_call, _handles
-
-# PyTorch 2.6 cannot infer an operator's schema from `list`.
-_Tensors = typing.List[Tensor]  # noqa: UP006
-_Integers = typing.List[int]  # noqa: UP006
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -60,18 +55,44 @@ def _empty_results(tensors: Sequence[Tensor], return_lse: bool = False) -> list[
     return outs + lses if return_lse else outs
 
 
-def _operator(name: str, *changed: str) -> Callable[[Any], Any]:
-    # Where torch has the tag, the compiler keeps the operator out of its CUDA graphs.
-    unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)
-    tags: dict[str, Any] = {} if unsafe is None else {"tags": (unsafe,)}
-    return torch.library.custom_op(f"seqweave::{name}", mutates_args=changed, **tags)
+def _gathered(x: Tensor, tokens: int, dim: int) -> Tensor:
+    shape = list(x.shape)
+    shape[dim] = tokens
+    return x.new_empty(shape)
+
+
+def _own_tokens(inputs: list[Tensor]) -> Tensor:
+    count = torch.library.get_ctx().new_dynamic_size(min=1)
+    return inputs[0].new_empty(count, dtype=torch.int64)
+
+
+def _operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function the operator of its name. `fake` gives the compiler the results' shapes.
+
+    `torch.library.custom_op` would infer the schema, but its wrappers in Python add about 40 µs of
+    host time to each call of a group.
+    """
+    # Where torch has the second tag, the compiler keeps the operator out of its CUDA graphs.
+    names = ("pt2_compliant_tag", "cudagraph_unsafe")
+    tags = [getattr(torch.Tag, name) for name in names if hasattr(torch.Tag, name)]
+
+    def register(function: Callable[..., Any]) -> Any:
+        name = f"seqweave::{function.__name__}"
+        torch.library.define(name, schema, tags=tags)
+        # A frame that falls back to eager calls the operator while Dynamo still traces new frames.
+        untraced = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+        torch.library.impl(name, "default", untraced)
+        torch.library.register_fake(name, fake)
+        return getattr(torch.ops.seqweave, function.__name__).default
+
+    return register
 
 
 with torch.inference_mode(False):
     TURN = torch.zeros(1, dtype=torch.bool, device="cpu")
 
 
-@_operator("end_turn", "turn")
+@_operator("(Tensor(a!) turn, Tensor result) -> ()", lambda *_: None)
 def end_turn(turn: Tensor, result: Tensor) -> None:
     pass
 
@@ -95,15 +116,19 @@ def in_turn(collective: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-@_operator("attention")
+@_operator(
+    "(Tensor[] tensors, Tensor? key_valid, SymInt mask, float? scale, bool return_lse, str kernel)"
+    " -> Tensor[]",
+    lambda tensors, *options: _empty_results(tensors, options[-2]),
+)
 def attention(
-    tensors: _Tensors,
+    tensors: list[Tensor],
     key_valid: Tensor | None,
     mask: int,
     scale: float | None,
     return_lse: bool,
     kernel: str,
-) -> _Tensors:
+) -> list[Tensor]:
     return _listed(
         _attention.attention(
             *tensors,
@@ -116,11 +141,16 @@ def attention(
     )
 
 
-@_operator("group_attention")
+@_operator(
+    "(Tensor turn, SymInt group, Tensor[] tensors, Tensor? key_valid, Tensor? text_valid,"
+    " SymInt mask, SymInt placement, float? scale, str strategy, bool overlap,"
+    " SymInt? ulysses_degree, SymInt? ring_degree, str? wire, bool return_lse) -> Tensor[]",
+    lambda _turn, _, tensors, *options: _empty_results(tensors, options[-1]),
+)
 def group_attention(
     turn: Tensor,
     group: int,
-    tensors: _Tensors,
+    tensors: list[Tensor],
     key_valid: Tensor | None,
     text_valid: Tensor | None,
     mask: int,
@@ -132,7 +162,7 @@ def group_attention(
     ring_degree: int | None,
     wire: str | None,
     return_lse: bool,
-) -> _Tensors:
+) -> list[Tensor]:
     """`tensors` are q, k and v, followed by the text's if there is any."""
     options = {
         "mask": _handles.find(mask),
@@ -151,30 +181,40 @@ def group_attention(
     return _listed(_handles.find(group).joint_attention(*tensors, text_valid=text_valid, **options))
 
 
-@_operator("gather")
+@_operator(
+    "(Tensor turn, SymInt group, Tensor x, SymInt placement, SymInt tokens, SymInt dim) -> Tensor",
+    lambda _turn, _, x, _placement, tokens, dim: _gathered(x, tokens, dim),
+)
 def gather(turn: Tensor, group: int, x: Tensor, placement: int, tokens: int, dim: int) -> Tensor:
     """`tokens` is the placement's: a cached graph outlives the meaning of its handles."""
     whole: Tensor = _handles.find(group).gather(x, _handles.find(placement), dim)
     return whole.contiguous()
 
 
-@_operator("compat_attention")
+@_operator(
+    "(Tensor turn, Tensor[] tensors, Tensor? seq_lens, float? scale) -> Tensor[]",
+    lambda _turn, tensors, *_: _empty_results(tensors),
+)
 def compat_attention(
-    turn: Tensor, tensors: _Tensors, seq_lens: Tensor | None, scale: float | None
-) -> _Tensors:
+    turn: Tensor, tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None
+) -> list[Tensor]:
     return _compat_call.attend(tensors, seq_lens, scale)
 
 
-@_operator("model_enter")
+@_operator(
+    "(Tensor turn, Tensor address, SymInt[] shape, Tensor? coordinates, SymInt leading,"
+    " SymInt layers, Tensor timestep, Tensor[] inputs) -> Tensor",
+    lambda *request: _own_tokens(request[-1]),
+)
 def model_enter(
     turn: Tensor,
     address: Tensor,
-    shape: _Integers,
+    shape: list[int],
     coordinates: Tensor | None,
     leading: int,
     layers: int,
     timestep: Tensor,
-    inputs: _Tensors,
+    inputs: list[Tensor],
 ) -> Tensor:
     runner = _handles.find(int(address[0]))
     indices: Tensor = runner.enter(shape, coordinates, leading, layers, timestep, inputs)
@@ -182,45 +222,27 @@ def model_enter(
     return indices.clone()
 
 
-@_operator("model_attention")
+@_operator(
+    "(Tensor turn, Tensor address, Tensor[] tensors, Tensor? text_valid) -> Tensor[]",
+    lambda _turn, _, tensors, _valid: _empty_results(tensors),
+)
 def model_attention(
-    turn: Tensor, address: Tensor, tensors: _Tensors, text_valid: Tensor | None
-) -> _Tensors:
+    turn: Tensor, address: Tensor, tensors: list[Tensor], text_valid: Tensor | None
+) -> list[Tensor]:
     runner, layer = address.tolist()
-    outs: _Tensors = _handles.find(runner).attend(layer, tensors, text_valid)
+    outs: list[Tensor] = _handles.find(runner).attend(layer, tensors, text_valid)
     return outs
 
 
-@_operator("model_leave")
+@_operator(
+    "(Tensor turn, Tensor address, Tensor x, SymInt tokens) -> Tensor",
+    lambda _turn, _, x, tokens: _gathered(x, tokens, 1),
+)
 def model_leave(turn: Tensor, address: Tensor, x: Tensor, tokens: int) -> Tensor:
     whole: Tensor = _handles.find(int(address[0])).leave(x)
     return whole.contiguous()
 
 
-@_operator("model_give_up", "turn")
+@_operator("(Tensor(a!) turn, Tensor address) -> ()", lambda *_: None)
 def model_give_up(turn: Tensor, address: Tensor) -> None:
     _handles.find(int(address[0])).give_up()
-
-
-def _gathered(x: Tensor, tokens: int, dim: int) -> Tensor:
-    shape = list(x.shape)
-    shape[dim] = tokens
-    return x.new_empty(shape)
-
-
-def _own_tokens(inputs: list[Tensor]) -> Tensor:
-    count = torch.library.get_ctx().new_dynamic_size(min=1)
-    return inputs[0].new_empty(count, dtype=torch.int64)
-
-
-end_turn.register_fake(lambda *_: None)
-attention.register_fake(lambda tensors, *options: _empty_results(tensors, options[-2]))
-group_attention.register_fake(
-    lambda _turn, _, tensors, *options: _empty_results(tensors, options[-1])
-)
-gather.register_fake(lambda _turn, _, x, _placement, tokens, dim: _gathered(x, tokens, dim))
-compat_attention.register_fake(lambda _turn, tensors, *_: _empty_results(tensors))
-model_enter.register_fake(lambda *request: _own_tokens(request[-1]))
-model_attention.register_fake(lambda _turn, _, tensors, _valid: _empty_results(tensors))
-model_leave.register_fake(lambda _turn, _, x, tokens: _gathered(x, tokens, 1))
-model_give_up.register_fake(lambda *_: None)

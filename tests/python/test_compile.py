@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import seqweave
 from conftest import needs_gpu
-from seqweave import _handles, _ops, compat
+from seqweave import _attention, _handles, _ops, compat
 from support import check, joined, local_groups, qkv, tile_windows
 
 
@@ -200,6 +200,24 @@ def test_opcheck(group):
     torch.library.opcheck(_ops.group_attention, (turn, *joint))
     torch.library.opcheck(_ops.gather, (turn, own, video[0].transpose(1, 2), placed, 40, 2))
     torch.library.opcheck(_ops.compat_attention, (turn, video, torch.tensor([33]), None))
+
+
+def test_an_operator_is_not_traced_when_its_caller_falls_back_to_eager(monkeypatch):
+    attend, traced = _attention.attention, []
+
+    def watched(*tensors, **options):
+        traced.append(torch.compiler.is_dynamo_compiling())
+        return attend(*tensors, **options)
+
+    def caller(tensors):
+        return _ops.attention(tensors, None, 0, None, False, "auto")
+
+    monkeypatch.setattr(_attention, "attention", watched)
+    untraced = torch.compiler.disable(caller, recursive=False)
+    tensors = qkv(40)
+    (out,) = torch.compile(lambda: untraced(tensors), backend="eager")()
+    assert traced == [False]
+    check(out, *tensors)
 
 
 def radial(grid):

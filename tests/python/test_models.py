@@ -230,21 +230,6 @@ def test_surplus_positional_arguments_are_refused():
             model(*[None] * 20)
 
 
-@pytest.mark.parametrize("name", ["hidden_states", "encoder_hidden_states"])
-def test_ranks_with_different_inputs_are_refused(name):
-    model, make_inputs = wan()
-    inputs = make_inputs(*GRID)
-    different = [inputs, inputs | {name: torch.randn_like(inputs[name])}]
-
-    def call(group):
-        seqweave.parallelize(copy.deepcopy(model), group)(**different[group.rank])
-
-    with local_groups("cpu", 2) as groups:
-        for future in start(groups, call):
-            with pytest.raises(seqweave.Error, match=rf"\b{name} differs between ranks 0 and 1"):
-                future.result()
-
-
 def test_an_exception_in_one_rank_s_model_ends_the_others():
     model, make_inputs = wan()
     inputs = make_inputs(*GRID)

@@ -16,11 +16,11 @@ from seqweave._dynamic import Predictor, Rows
 from seqweave._errors import ArgumentError, Error, GroupError
 from seqweave._group import Group
 from seqweave._models.layout import Layout, Layouts, grid_of
+from seqweave._models.same_inputs import check_same_inputs
 from seqweave._models.steps import StepCounter
 from seqweave._placement import Placement
 from seqweave._schedule import Grid, LayerMask, Schedule
 
-_SKETCH = 64
 _DIFFERENT_BLOCKS = (
     "the ranks ran different blocks of the model; expected the same on all, so a cache that skips "
     "blocks must decide from the tokens of all ranks"
@@ -97,7 +97,7 @@ class Runner:
             masks = self._masks[1]
             layout = self._layouts.get(group, grid, leading, step, masks)
             if group.size > 1:
-                _check_same_inputs(group, inputs)
+                check_same_inputs(group, _one_each(group.size), inputs)
         for prepare in self.preparations:
             prepare(group, layout)
         self._forward = _Forward(group, layout, masks)
@@ -215,22 +215,6 @@ def _in_step() -> Iterator[None]:
         if "in another collective call" not in str(error):
             raise
         raise ArgumentError(_DIFFERENT_BLOCKS) from error
-
-
-def _check_same_inputs(group: Group, inputs: list[torch.Tensor]) -> None:
-    """Ranks that drew different noise would otherwise make a wrong video without a sign."""
-    sketches = torch.zeros(1, len(inputs), _SKETCH, device=group.device)
-    for sketch, x in zip(sketches[0], inputs, strict=True):
-        sums = x.detach().flatten(0, -2).sum(0, dtype=torch.float32)[:_SKETCH]
-        sketch[: len(sums)] = sums
-    gathered = group.gather(sketches, _one_each(group.size), dim=0).cpu()
-    # Unlike cards may round the text encoder's output differently.
-    differs = (gathered - gathered[0]).norm(dim=2) > 0.05 * gathered[0].norm(dim=1)
-    for rank, index in differs.nonzero().tolist():
-        raise ArgumentError(
-            f"{('hidden_states', 'encoder_hidden_states')[index]} differs between ranks 0 and "
-            f"{rank}; expected the same prompt and the same seed on every rank of the group"
-        )
 
 
 @functools.cache

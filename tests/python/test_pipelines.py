@@ -18,6 +18,7 @@ from tiny_models import (
     error,
     parallel,
     prompts,
+    steps_seen,
     wan,
     windows_table,
 )
@@ -157,15 +158,6 @@ def test_a_bare_transformer_counts_steps_by_its_timesteps():
             run(lambda own, time=time: own(**inputs | {"timestep": torch.full((2,), time)}))
             seen.append(steps[-1])
     assert seen == [0, 0, 1, 1, 2, 0, 1]
-
-
-def steps_seen(pipe, call):
-    """The step of each forward pass that `call(pipe)` begins anew, by the schedule's function."""
-    steps = []
-    schedule = seqweave.Schedule.from_function(lambda _, step, layer: steps.append(step))
-    with local_groups("cpu", 1) as (group,):
-        call(seqweave.parallelize(pipe, group, mask=schedule))
-    return steps[::LAYERS]
 
 
 def test_a_modular_pipeline_counts_steps_that_bfloat16_rounds_to_one_timestep():

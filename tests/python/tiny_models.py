@@ -223,6 +223,15 @@ def parallel(model, ranks, device="cpu", **options):
         yield lambda call: on_ranks(groups, lambda group: call(copies[group.rank]))
 
 
+def steps_seen(pipe, call):
+    """The step of each forward pass that `call(pipe)` begins anew, by the schedule's function."""
+    steps = []
+    schedule = seqweave.Schedule.from_function(lambda _, step, layer: steps.append(step))
+    with local_groups("cpu", 1) as (group,):
+        call(seqweave.parallelize(pipe, group, mask=schedule))
+    return steps[::LAYERS]
+
+
 class Adapter(torch.nn.Module):
     """Takes a layer's place and adds a branch to it, as PEFT does for a LoRA."""
 

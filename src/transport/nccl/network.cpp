@@ -127,8 +127,7 @@ struct Communicator {
 
 class NcclNetwork final : public MessageNetwork {
  public:
-  NcclNetwork(device::Context& context, const Peers& peers)
-      : rank_(peers.rank), released_(peers.released) {
+  NcclNetwork(device::Context& context, const Peers& peers) : peers_(peers) {
     communicator_->ordinal = context.properties().device.index;
     UniqueId id{};
     const Nccl& library = nccl();
@@ -165,11 +164,24 @@ class NcclNetwork final : public MessageNetwork {
 
   void exchange(const std::vector<Message>& sends, const std::vector<Message>& receives,
                 std::uint64_t serial, device::Queue& queue) override {
-    communicator_->exchange(sends, receives, queue.stream());
+    enqueue(sends, receives, queue);
     exchange_seals(sends, receives, serial, queue);
   }
 
  private:
+  void enqueue(const std::vector<Message>& sends, const std::vector<Message>& receives,
+               device::Queue& queue) {
+    try {
+      communicator_->exchange(sends, receives, queue.stream());
+    } catch (const DeviceError&) {
+      // Such an error names no rank. The wait throws the cause, if the group learns of one.
+      const auto deadline = std::chrono::steady_clock::now() + 500ms;
+      peers_.await([&] { return std::chrono::steady_clock::now() > deadline; }, peers_.reached,
+                   "exchange its part of the call");
+      throw;
+    }
+  }
+
   /// Only a number that belongs to this sender and this exchange vouches for rows: an aborted
   /// kernel may pass on stale bytes in place of any message, a seal included.
   static std::uint64_t sound_seal(std::uint64_t serial, int sender) {
@@ -195,7 +207,7 @@ class NcclNetwork final : public MessageNetwork {
     for (const Message& sent : sends) {
       add(outgoing_, sent.peer, words);
     }
-    Seals arrived = {.released = released_, .received = words + 1};
+    Seals arrived = {.released = peers_.released, .received = words + 1};
     for (const Message& received : receives) {
       if (add(incoming_, received.peer, words + 1 + arrived.count)) {
         ++arrived.count;
@@ -203,9 +215,11 @@ class NcclNetwork final : public MessageNetwork {
       }
     }
     if (!outgoing_.empty()) {
-      launch({.released = released_, .outgoing = words, .sound = sound_seal(serial, rank_)});
+      launch({.released = peers_.released,
+              .outgoing = words,
+              .sound = sound_seal(serial, peers_.rank)});
     }
-    communicator_->exchange(outgoing_, incoming_, queue.stream());
+    enqueue(outgoing_, incoming_, queue);
     if (!incoming_.empty()) {
       launch(arrived);
     }
@@ -221,8 +235,7 @@ class NcclNetwork final : public MessageNetwork {
 
   std::shared_ptr<Communicator> communicator_ = std::make_shared<Communicator>();
   std::future<void> ended_;
-  int rank_;
-  std::uint64_t* released_;
+  Peers peers_;
   device::Memory seals_;  ///< This rank's, then those received.
   // Kept so that a repeated call allocates nothing.
   std::vector<Message> outgoing_;

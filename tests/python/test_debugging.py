@@ -32,11 +32,16 @@ def test_every_strategy_while_launches_block(transport):
     assert [used for used, _ in results] == [transport] * 4
 
 
+def block_and_die(seconds):
+    word = block_the_stream()
+    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    return word
+
+
 def die_while_launches_block(setting):
     group, own = working_group(setting)
     if group.rank == 2:
-        _word = block_the_stream()
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        _word = block_and_die(1)
     return spoils_or_raises(group, own), message_of(group.attention, *own)
 
 
@@ -48,6 +53,30 @@ def test_a_killed_rank_ends_blocking_launches(setting):
     for spoiled, message in results[:2]:
         assert spoiled
         assert "rank 2 died" in message
+
+
+def first_error_after_a_death(seconds):
+    group, own = working_group(("cuda:0", "nccl", [0, 0, 1]))
+    try:
+        # Once this returns, no rank is still in a collective of torch.distributed.
+        group.attention(*own)
+        if group.rank == 2:
+            _word = block_and_die(seconds)
+        for _ in range(2):
+            group.attention(*own)
+    except seqweave.GroupError as error:
+        return str(error)
+    return "no error"
+
+
+@needs_gpu
+@pytest.mark.parametrize("seconds", [0.002, 0.003, 0.005, 1])
+def test_the_first_error_over_nccl_names_the_dead_rank(seconds):
+    """NCCL may notice an early death before the watchdog does; a late one finds it aborted."""
+    messages = run_ranks(
+        3, first_error_after_a_death, seconds, lost=[2], environment=BLOCKING, seconds=50
+    )
+    assert all("rank 2 died" in message for message in messages[:2]), messages
 
 
 def fail_in_a_kernel(setting, then):

@@ -235,14 +235,27 @@ def released_word():
     return ctypes.c_uint64.from_address(int(board.split("-")[0], 16) + 2 * 128)
 
 
+def open_files():
+    """Each descriptor, a copy of it, and what it refers to. Other threads close some meanwhile."""
+    for link in list(Path("/proc/self/fd").iterdir()):
+        try:
+            copy = os.dup(int(link.name))
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            continue
+        yield int(link.name), copy, str(link.with_name(str(copy)).readlink())
+        os.close(copy)
+
+
 def connections():
     found = set()
-    for link in Path("/proc/self/fd").iterdir():
-        if "socket:" in str(link.resolve()):
-            with socket.socket(fileno=os.dup(int(link.name))) as one:
+    for descriptor, copy, target in open_files():
+        if "socket:" in target:
+            with socket.socket(fileno=os.dup(copy)) as one:
                 listens = one.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
                 if one.family == socket.AF_INET and not listens:
-                    found.add(int(link.name))
+                    found.add(descriptor)
     return found
 
 
@@ -350,26 +363,13 @@ def test_ctrl_c_ends_a_wait(setting):
     assert all("rank 0 raised" in message for message in run_ranks(3, interrupt, setting))
 
 
-def open_files():
-    """A copy of each descriptor, and what it refers to. Other threads close some meanwhile."""
-    for link in list(Path("/proc/self/fd").iterdir()):
-        try:
-            copy = os.dup(int(link.name))
-        except OSError as error:
-            if error.errno != errno.EBADF:
-                raise
-            continue
-        yield copy, str(link.with_name(str(copy)).readlink())
-        os.close(copy)
-
-
 def shared_files():
     """The names of all that this process shares, in memory or as a socket in a file system."""
     rows = [line.split(None, 5) for line in Path("/proc/self/maps").read_text().splitlines()]
     names = {row[5] for row in rows if len(row) == 6 and row[1].endswith("s")}
-    for descriptor, target in open_files():
+    for _, copy, target in open_files():
         if "socket:" in target:
-            with socket.socket(fileno=os.dup(descriptor)) as found:
+            with socket.socket(fileno=os.dup(copy)) as found:
                 names.add(found.getsockname())
         else:
             names.add(target)
@@ -402,11 +402,11 @@ def test_killing_every_rank_leaves_nothing_behind(setting, tmp_path):
 def open_doors():
     """The modes of this process's shared memory, and the addresses on which it listens."""
     modes, addresses = [], []
-    for descriptor, target in open_files():
+    for _, copy, target in open_files():
         if "memfd:seqweave" in target:
-            modes.append(os.fstat(descriptor).st_mode & 0o777)
+            modes.append(os.fstat(copy).st_mode & 0o777)
         elif "socket:" in target:
-            with socket.socket(fileno=os.dup(descriptor)) as found:
+            with socket.socket(fileno=os.dup(copy)) as found:
                 listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
                 # The CUDA driver listens on a local socket of its own.
                 if listens and not (found.family == socket.AF_UNIX and "cuda" in str(found)):

@@ -56,7 +56,7 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
   membership_ =
       runtime::join(bootstrap, *context_, choice, options.node,
                     {std::chrono::duration<double>(options.timeout_seconds), options.on_wait});
-  membership_->events = std::move(events);
+  membership_->events = membership_->fabric.has_routers ? nullptr : std::move(events);
   strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
                       options);
   executor_.emplace(*context_, *membership_, std::move(kernels), share->count > 1);

@@ -70,7 +70,10 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
 }
 
 Fabric first_ranks(const Fabric& fabric, int ranks) {
-  Fabric part{ranks, fabric.processors, {}, {fabric.nodes.begin(), fabric.nodes.begin() + ranks}};
+  Fabric part = fabric;
+  part.ranks = ranks;
+  part.nodes.resize(ranks);
+  part.routes.clear();
   for (int sender = 0; sender < ranks; ++sender) {
     for (int receiver = 0; receiver < ranks; ++receiver) {
       part.routes.push_back(fabric.route(sender, receiver));

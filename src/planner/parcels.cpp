@@ -46,7 +46,8 @@ bool can_upload_in_place(const Draft& draft, int owner, const std::vector<Parcel
   const auto is_staged = [&](const Piece* piece) {
     return draft.fabric.route(owner, piece->worker) == Route::Staged;
   };
-  if (!draft.problem.shard(owner).in_place || draft.builder.bytes(1) < kLeastRowBytes) {
+  if (draft.fabric.has_routers || !draft.problem.shard(owner).in_place ||
+      draft.builder.bytes(1) < kLeastRowBytes) {
     return false;
   }
   std::int64_t runs = 0;

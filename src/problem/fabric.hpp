@@ -22,6 +22,8 @@ struct Fabric {
   int processors = 1;         ///< Multiprocessors or threads of the largest rank.
   std::vector<Route> routes;  ///< By sender * ranks + receiver.
   std::vector<int> nodes;     ///< By rank. Numbered from 0 in the order of their first ranks.
+  /// Whether other processes issue all copies within a node. Those cannot read a caller's tensors.
+  bool has_routers = false;
 
   /// One node.
   static Fabric uniform(int ranks, int processors, Route route) {

@@ -45,12 +45,12 @@ Executor::Executor(device::Context& context, Membership& membership, Kernels ker
       board_(membership.board),
       kernels_(std::move(kernels)),
       has_neighbours_(has_neighbours(membership)),
-      workspace_(context, membership, has_neighbours_ && Router::suits(context, membership)),
+      workspace_(context, membership, has_neighbours_ && membership.allows_router),
       transfers_(board_.rank(), Carrier::Rank, membership.fabric, workspace_.memories()),
       inputs_ready_(context.make_event()),
       last_run_(context.make_event()),
       uncounted_(board_.size()) {
-  if (has_neighbours_ && Router::suits(context, membership)) {
+  if (has_neighbours_ && membership.allows_router) {
     router_.emplace(context, membership, workspace_);
   }
   if (own_compute_queue) {
@@ -149,7 +149,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
   };
   try {
     open_call(program, compute);
-    share_needs(program, call, compute);
+    share_needs(call, compute);
     enqueue(program, call, compute);
   } catch (...) {
     // This comes first: a driver that is cleaning up after a dead rank may hold up the launches.
@@ -163,7 +163,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
   }
   close_call();
   if (!program.predicts) {
-    counted_ = {calls_, gated_};
+    counted_ = {calls_, gated_ || is_routed()};
     if (network_) {
       counted_.network_bytes = network_->bytes_moved();
     }
@@ -174,9 +174,13 @@ void Executor::open_call(const Program& program, device::Queue& compute) {
   if (board_.size() == 1) {
     return;
   }
+  if (is_routed()) {
+    router_->route(program, gated_ ? gating_of(program) : Gating{}, calls_);
+  }
   signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
   if (pace_ == Pace::Free) {
-    // A rank that fails to plan or to allocate then still makes the others raise in this call.
+    // A rank that fails to plan, to allocate or to start its router then still makes the others
+    // raise in this call.
     for (const Signal& near : previous_call_) {
       board_.await_enqueued({near.rank, kCompute, calls_ * kSignalsPerCall + kStarted});
     }
@@ -193,12 +197,9 @@ void Executor::open_call(const Program& program, device::Queue& compute) {
   }
 }
 
-void Executor::share_needs(const Program& program, const Call& call, device::Queue& compute) {
+void Executor::share_needs(const Call& call, device::Queue& compute) {
   if (!gated_) {
     return;
-  }
-  if (router_) {
-    router_->route(program, gating_of(program), calls_);
   }
   const std::uint64_t written = calls_ * kSignalsPerCall + kNeedsWritten;
   wait(compute, previous_call_, calls_ - 1);
@@ -269,8 +270,10 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
 
 void Executor::leave_to_router(const Instruction& instruction) {
   const std::uint64_t base = calls_ * kSignalsPerCall;
-  for (const Signal& signal : instruction.waits.near) {
-    board_.await_enqueued({signal.rank, signal.counter, base + signal.value});
+  if (pace_ == Pace::InStep) {
+    for (const Signal& signal : instruction.waits.near) {
+      board_.await_enqueued({signal.rank, signal.counter, base + signal.value});
+    }
   }
   if (instruction.sequence != 0) {
     board_.mark_enqueued(static_cast<int>(instruction.lane), base + instruction.sequence);
@@ -299,7 +302,7 @@ void Executor::wait(device::Queue& queue, std::span<const Signal> signals, std::
     if (pace_ == Pace::InStep) {
       board_.await_enqueued({signal.rank, signal.counter, value});
     }
-    if (gated_ && context_.is_synchronous()) {
+    if ((gated_ || is_routed()) && context_.is_synchronous()) {
       // What a router has been given counts as enqueued, but may not be done yet.
       board_.await_reached({signal.rank, signal.counter, value}, "move its rows");
     }
@@ -333,7 +336,7 @@ std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
     moved.first += own.pushed_bytes + peers.pulled_bytes;
     moved.second += own.pulled_bytes + peers.pushed_bytes;
   };
-  if (counted_.gated) {
+  if (counted_.is_late) {
     // The caller's earlier work may take longer than the time-out.
     last_run_->synchronize();
   }
@@ -343,12 +346,12 @@ std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
     }
     board_.await_enqueued({peer, kCallCounter, counted_.call});
     add(peer, Carrier::Rank);
-    if (counted_.gated) {
+    if (counted_.is_late) {
       board_.await_reached({peer, kCallCounter, counted_.call}, "finish the call");
       add(peer, Carrier::Router);
     }
   }
-  if (counted_.gated && board_.is_released()) {
+  if (counted_.is_late && board_.is_released()) {
     board_.throw_if_failed();
   }
   return moved;

@@ -65,7 +65,7 @@ class Executor {
   void release_if_device_failed();
 
   /// The bytes that the last call sent and received; predictions do not count as calls here. Waits
-  /// until every near rank has enqueued it, or finished it if it had gates.
+  /// until every near rank has enqueued it, or finished it if it had gates or a router.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
   const Workspace& workspace() const { return workspace_; }
@@ -75,17 +75,17 @@ class Executor {
   /// The call that `bytes_moved` describes.
   struct Counted {
     std::uint64_t call = 0;
-    bool gated = false;
+    bool is_late = false;  ///< Whether its bytes are known only once it has run.
     std::pair<std::int64_t, std::int64_t> network_bytes;
   };
 
-  bool is_routed() const { return gated_ && router_; }
+  bool is_routed() const { return router_ && (gated_ || membership_.fabric.has_routers); }
   /// Whether the latest call waits for events in place of that counter.
   bool uses_event(int counter) const;
   void vacate_workspace();
   device::Queue& transfer_queue(int lane);
   void open_call(const Program& program, device::Queue& compute);
-  void share_needs(const Program& program, const Call& call, device::Queue& compute);
+  void share_needs(const Call& call, device::Queue& compute);
   void enqueue(const Program& program, const Call& call, device::Queue& compute);
   void leave_to_router(const Instruction& instruction);
   void wait(device::Queue& queue, const Waits& waits);

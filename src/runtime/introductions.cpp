@@ -34,6 +34,12 @@ void check_alike(const Introduction& first, const Introduction& other, std::size
     fail("transport is '{}' on rank 0 but '{}' on rank {}; expected the same on every rank",
          to_string(first.choice), to_string(other.choice), rank);
   }
+  if ((other.routing == Routing::Always) != (first.routing == Routing::Always)) {
+    fail(
+        "SEQWEAVE_ROUTER is 'always' on only one of ranks 0 and {}; expected that on every rank or "
+        "on none",
+        rank);
+  }
   if (other.node.has_value() != first.node.has_value()) {
     fail("node is given on only one of ranks 0 and {}; expected it on every rank or on none", rank);
   }
@@ -51,6 +57,12 @@ void check_transport(const std::vector<Introduction>& all) {
     fail(
         "transport is '{}', which needs a process for each rank; expected auto, ipc or staged for "
         "the ranks of one process",
+        to_string(choice));
+  }
+  if (choice.between == Kind::Nvshmem && all.front().routing == Routing::Always) {
+    fail(
+        "transport is '{}', whose memory no router can open, but SEQWEAVE_ROUTER is 'always'; "
+        "expected nccl, or that variable unset",
         to_string(choice));
   }
 }
@@ -78,6 +90,7 @@ std::vector<Introduction> introduce(const Bootstrap& bootstrap, device::Context&
             .processors = context.make_queue()->processors(),
             .device = context.properties().device.kind,
             .choice = choice,
+            .routing = read_routing(bootstrap.rank, context.properties().device.kind),
             .shm = transport::ShmFolder::inspect()};
     mine.uuid.set(context.properties().uuid);
   });

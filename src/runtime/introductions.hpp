@@ -10,6 +10,7 @@
 
 #include "base/fail.hpp"
 #include "device/context.hpp"
+#include "runtime/router/routing.hpp"
 #include "seqweave/bootstrap.hpp"
 #include "transport/shm_folder.hpp"
 #include "transport/transport.hpp"
@@ -38,6 +39,7 @@ struct Introduction {
   int processors = 0;
   DeviceKind device = DeviceKind::Cpu;
   transport::Choice choice;
+  Routing routing = Routing::Never;
   transport::ShmFolder shm;
   Text<16> uuid;
 };

@@ -202,6 +202,10 @@ std::unique_ptr<Membership> join(const Bootstrap& bootstrap, device::Context& co
   fabric = Fabric::of_nodes(boards, std::ranges::max(all, {}, &Introduction::processors).processors,
                             network_alone ? between : Route::Direct, between);
   fabric.nodes = nodes;
+  const Routing routing = all[bootstrap.rank].routing;
+  fabric.has_routers = routing == Routing::Always;
+  // NVSHMEM's arena and signals cannot be opened by another process.
+  membership->allows_router = routing != Routing::Never && !fabric.has(Route::Put);
   for (int rank = 0; rank < fabric.ranks; ++rank) {
     fabric.routes[rank * fabric.ranks + rank] = Route::Direct;
   }

@@ -20,12 +20,14 @@ struct Membership {
   Fabric fabric;
   std::string transport;  ///< The name of what the routes use.
   bool spans_processes = false;
+  bool allows_router = false;  ///< For calls with gates, and for all if the fabric has routers.
   transport::Handle board_handle;
   std::unique_ptr<Courier> courier;  ///< Null if all ranks share the board.
   // At most one of these, for the routes that are not through memory.
   std::unique_ptr<transport::MessageNetwork> messages;
   std::unique_ptr<transport::PutNetwork> puts;
-  std::shared_ptr<TransferEvents> events;  ///< Null unless all ranks are threads on one GPU.
+  /// Null unless all ranks are threads on one GPU, and the fabric has no routers.
+  std::shared_ptr<TransferEvents> events;
 
   transport::Network* network() const {
     return messages ? static_cast<transport::Network*>(messages.get()) : puts.get();

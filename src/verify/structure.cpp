@@ -40,7 +40,8 @@ bool reaches(const Problem& problem, const Fabric& fabric, const plan::Operation
   if (operation.lane == Lane::Send && is_tensor(space)) {
     const auto& runs = std::get<plan::Copy>(operation.action).runs;
     return own && !access.writes && space <= Space::Value && access.kind == RowKind::Elements &&
-           problem.shard(holder).in_place && runs.front().to.space() == Space::Staging;
+           !fabric.has_routers && problem.shard(holder).in_place &&
+           runs.front().to.space() == Space::Staging;
   }
   if (operation.lane == Lane::Send) {
     return own ? space == (access.writes ? Space::Staging : Space::Arena)

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "api/arguments.hpp"
 #include "base/arithmetic.hpp"
@@ -63,8 +62,7 @@ void run_ahead_of_the_queues(const Case& given, const Fabric& fabric, std::uint6
   const std::array plans = {proved_plan(problems[0], fabric, planner::Strategy::Demand),
                             proved_plan(problems[1], fabric, planner::Strategy::Demand)};
   const auto plain = device::open_context(Device{});
-  const transport::SharedBuffer board =
-      transport::make_host_transport(*plain)->allocate(runtime::Board::bytes(given.ranks()));
+  const transport::SharedBuffer board = make_shared_board(given.ranks());
   const LateNetwork network(given.ranks());
   run_on_threads(given.ranks(), [&](int rank) {
     const auto context = open_jittery_context({seed * 1000 + rank * 10, 200, seed % 3 == 0});
@@ -72,6 +70,7 @@ void run_ahead_of_the_queues(const Case& given, const Fabric& fabric, std::uint6
     runtime::Membership membership = {
         .board = seat(board.memory, rank, given.ranks()),
         .fabric = fabric,
+        .allows_router = true,
         .board_handle = board.handle,
         .messages = fabric.has(Route::Message) ? network.messages(rank) : nullptr};
     runtime::Kernels kernels = load_posted_kernels(*context);
@@ -112,20 +111,17 @@ void run_ahead_of_the_queues(const Case& given, const Fabric& fabric, std::uint6
 }
 
 TEST(Router, LetsRanksRunCallsAheadOfTheirQueues) {
-  setenv("SEQWEAVE_ROUTER", "1", 1);
   int cases = 0;
   for (std::uint64_t seed = 200; cases < 6 && !HasFailure(); ++seed) {
     const Case given = Case::random(seed, 60);
     if (given.mask && given.ranks() > 1) {
-      run_ahead_of_the_queues(given,
-                              cases++ % 2 == 0
-                                  ? mixed_fabric(given.ranks(), seed)
-                                  : scattered_nodes(given.ranks(), seed, Route::Message),
-                              seed);
+      const Fabric fabric = cases++ % 2 == 0 ? mixed_fabric(given.ranks(), seed)
+                                             : scattered_nodes(given.ranks(), seed, Route::Message);
+      run_ahead_of_the_queues(given, fabric, seed);
+      run_ahead_of_the_queues(given, with_routers(fabric), seed);
       EXPECT_FALSE(HasFailure()) << "seed " << seed;
     }
   }
-  unsetenv("SEQWEAVE_ROUTER");
 }
 
 }  // namespace

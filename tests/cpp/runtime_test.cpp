@@ -14,6 +14,7 @@
 #include "engine_support/numbers.hpp"
 #include "idle_queue.hpp"
 #include "runtime/peer_check.hpp"
+#include "verify/verify.hpp"
 
 namespace seqweave::testing {
 namespace {
@@ -30,12 +31,12 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
   for (const planner::Strategy strategy : kStrategies) {
     plans.push_back(proved_plan(problem, fabric, strategy));
   }
-  const device::Memory board = make_board_memory(given.ranks());
+  const transport::SharedBuffer board = make_shared_board(given.ranks());
   const LateNetwork network(given.ranks());
   // Each rank has hardware queues of its own here, as a process does.
   const runtime::Pace pace = seed / 4 % 2 == 0 ? runtime::Pace::InStep : runtime::Pace::Free;
   const bool has_network = fabric.has(Route::Message) || fabric.has(Route::Put);
-  const auto events = seed % 2 == 1 && !has_network
+  const auto events = seed % 2 == 1 && !has_network && !fabric.has_routers
                           ? std::make_shared<runtime::TransferEvents>(given.ranks())
                           : nullptr;
   run_on_threads(given.ranks(), [&](int rank) {
@@ -44,7 +45,10 @@ void run_with_jitter(const Case& given, const Fabric& fabric, std::uint64_t seed
         open_jittery_context({seed * 1000 + rank * 10, slow ? 600 : 50, seed % 4 == 3});
     const auto plain = device::open_context(Device{});
     const auto queue = context->make_queue();
-    runtime::Membership membership = {seat(board, rank, given.ranks()), fabric};
+    runtime::Membership membership = {.board = seat(board.memory, rank, given.ranks()),
+                                      .fabric = fabric,
+                                      .allows_router = fabric.has_routers,
+                                      .board_handle = board.handle};
     membership.messages = fabric.has(Route::Message) ? network.messages(rank) : nullptr;
     membership.puts = fabric.has(Route::Put) ? network.puts(rank) : nullptr;
     membership.events = events;
@@ -87,18 +91,34 @@ TEST(Executor, IsRightHoweverLateItsQueuesAndNetworksAre) {
   }
 }
 
-TEST(Executor, UploadsLongRunsFromTheCallersTensors) {
+TEST(Executor, IsRightWhenRoutersIssueAllCopies) {
+  for (std::uint64_t seed = 130; seed < 138 && !HasFailure(); ++seed) {
+    const Case given = Case::random(seed, 60);
+    run_with_jitter(
+        given,
+        with_routers(seed % 2 == 0 ? mixed_fabric(given.ranks(), seed)
+                                   : scattered_nodes(given.ranks(), seed, Route::Message)),
+        seed);
+    EXPECT_FALSE(HasFailure()) << "seed " << seed;
+  }
+}
+
+TEST(Executor, UploadsLongRunsFromTheCallersTensorsUnlessRoutersDo) {
   Case given = Case::even(2, 2100, 2, 128);
   given.shape.type = ElementType::Float32;
   given.holdings[1].padded = true;
   given.draw_mask(1, 0.005, 16, 16);
   const Fabric fabric = Fabric::uniform(2, 1, Route::Staged);
-  const plan::Plan plan = proved_plan(given.problem(), fabric, planner::Strategy::Ulysses);
+  plan::Plan plan = proved_plan(given.problem(), fabric, planner::Strategy::Ulysses);
   EXPECT_TRUE(std::ranges::any_of(plan.operations, [](const plan::Operation& operation) {
     return operation.lane == plan::Lane::Send &&
            reads_tensors(std::get<plan::Copy>(operation.action));
   }));
   run_with_jitter(given, fabric, 0);
+
+  plan.fabric = with_routers(fabric);
+  EXPECT_THROW(verify::verify(given.problem(), plan), verify::PlanError);
+  run_with_jitter(given, plan.fabric, 0);
 }
 
 TEST(Executor, DownloadsSeriesOfBlocksThatEarlierWavesStaged) {
@@ -122,6 +142,7 @@ TEST(Executor, DownloadsSeriesOfBlocksThatEarlierWavesStaged) {
   EXPECT_FALSE(std::ranges::all_of(program.instructions, &std::vector<runtime::Series>::empty,
                                    &runtime::Instruction::series));
   run_with_jitter(given, fabric, 0);
+  run_with_jitter(given, with_routers(fabric), 0);
 }
 
 /// How many downloads rank 0 can finish while rank 1 begins none.

@@ -174,14 +174,20 @@ def lose_a_rank_in_mid_call(setting, number, timeout):
     return spoiled, message_of(group.attention, *own)
 
 
-@on(*GPU_SETTINGS)
+@needs_gpu
+@pytest.mark.parametrize(
+    ("setting", "router"),
+    [*((one, "1") for one in GPU_SETTINGS), *((one, "always") for one in GPU_SETTINGS[:3])],
+    ids=lambda value: value if isinstance(value, str) else name(value),
+)
 @pytest.mark.parametrize("fate", ["killed", "stopped"])
-def test_a_rank_lost_in_mid_call_releases_the_streams_and_spoils_the_output(setting, fate):
+def test_a_rank_lost_in_mid_call_releases_the_streams_and_spoils_the_output(setting, router, fate):
     number, timeout, words = {
         "killed": (signal.SIGKILL, 60, "rank 2 died"),
         "stopped": (signal.SIGSTOP, short_timeout(setting), "GPU of rank 2 to start call 2"),
     }[fate]
-    results = run_ranks(3, lose_a_rank_in_mid_call, setting, number, timeout, lost=[2], seconds=50)
+    options = {"lost": [2], "seconds": 50, "environment": {"SEQWEAVE_ROUTER": router}}
+    results = run_ranks(3, lose_a_rank_in_mid_call, setting, number, timeout, **options)
     for spoiled, message in results[:2]:
         assert spoiled
         assert words in message

@@ -1,6 +1,7 @@
-"""The process that issues a rank's copies when `demand` has a dynamic mask."""
+"""The process that issues a rank's copies when `demand` has a dynamic mask, or in every call."""
 
 import contextlib
+import functools
 import os
 import signal
 import time
@@ -14,7 +15,18 @@ import seqweave
 from conftest import needs_gpu
 from processes import gathered, run_ranks
 from seqweave.masks import Rows, TopK
-from support import check, expand, local_groups, on_ranks, qkv, start
+from support import (
+    check,
+    checker,
+    expand,
+    joined,
+    local_groups,
+    on_ranks,
+    qkv,
+    sharded,
+    start,
+    with_text,
+)
 
 BLOCK = 32
 ON_THE_CPU = {"SEQWEAVE_ROUTER": "1"}
@@ -22,6 +34,7 @@ on_every_route = pytest.mark.parametrize(
     ("device", "transport"),
     [("cpu", "shm"), *(pytest.param("cuda:0", x, marks=needs_gpu) for x in ("staged", "ipc"))],
 )
+in_both_settings = pytest.mark.parametrize("setting", ["1", "always"])
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +84,11 @@ def counts(group):
 
 
 @on_every_route
-def test_static_and_dynamic_calls_alternate_while_the_workspace_changes(device, transport):
+@in_both_settings
+def test_static_and_dynamic_calls_alternate_while_the_workspace_changes(
+    device, transport, setting, monkeypatch
+):
+    monkeypatch.setenv("SEQWEAVE_ROUTER", setting)
     layers = [Layer(device, 3, blocks) for blocks in (2, 2, 6, 6, 3)]
 
     def call(group):
@@ -120,21 +137,72 @@ def test_without_a_router_the_caller_routes(device, monkeypatch):
         assert not own_routers()
 
 
+@on_every_route
+def test_every_strategy_can_leave_its_copies_to_routers(device, transport, monkeypatch):
+    video, text = qkv(700, 6, device=device), qkv(9, 6, device=device)
+    keep = torch.rand(1, 6, 22, 22) < 0.3
+    valid = torch.rand(1, 700, device=device) < 0.9
+    mask = seqweave.BlockMask.from_dense(keep, BLOCK)
+    check_one = checker(
+        *joined(video, text),
+        allowed=with_text(expand(keep, BLOCK, 700), 9),
+        valid=torch.nn.functional.pad(valid, (0, 9), value=True),
+    )
+    moved = {"0": [], "always": []}
+    for setting, of_setting in moved.items():
+        monkeypatch.setenv("SEQWEAVE_ROUTER", setting)
+        with local_groups(device, 3, transport=transport) as groups:
+            for strategy in ("ring", "ulysses", "demand", "hybrid", "usp", "topology", "torus"):
+                options = {"text": text, "key_valid": valid, "mask": mask, "strategy": strategy}
+                check_one(*sharded(groups, *video, **options))
+                of_setting.append(list(map(counts, groups)))
+            assert len(own_routers()) == (3 if setting == "always" else 0)
+    assert moved["always"] == moved["0"]
+
+
+def join_with_a_setting(settings, **options):
+    os.environ["SEQWEAVE_ROUTER"] = settings[dist.get_rank()]
+    with pytest.raises(seqweave.ArgumentError) as raised:
+        seqweave.Group(**options)
+    return str(raised.value)
+
+
+def test_ranks_must_agree_on_routing_every_call():
+    join = functools.partial(join_with_a_setting, device="cpu")
+    for message in run_ranks(3, join, ["always", "always", "1"]):
+        assert "SEQWEAVE_ROUTER is 'always' on only one of ranks 0 and 2" in message
+
+
+@needs_gpu
+def test_nvshmem_refuses_to_route_every_call():
+    join = functools.partial(join_with_a_setting, device="cuda:0", transport="nvshmem")
+    for message in run_ranks(2, join, ["always"] * 2):
+        assert "no router can open, but SEQWEAVE_ROUTER is 'always'" in message
+
+
+def test_an_unknown_setting_is_pointed_out(monkeypatch, capfd):
+    monkeypatch.setenv("SEQWEAVE_ROUTER", "all")
+    with local_groups("cpu", 1):
+        assert "is 'all', which counts as 1; expected 0, 1 or always" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("number", "words"),
     [(signal.SIGKILL, "was killed by signal 9"), (signal.SIGSTOP, "stands still")],
     ids=["killed", "stopped"],
 )
-def test_a_lost_router_fails_the_group(device, number, words):
-    layer = Layer(device, 2)
+@in_both_settings
+def test_a_lost_router_fails_the_group(device, number, words, setting, monkeypatch):
+    monkeypatch.setenv("SEQWEAVE_ROUTER", setting)
+    run = functools.partial(Layer(device, 2).run, dynamic=setting == "1")
 
     def call(group):
-        assert layer.run(group).isnan().all()
-        layer.run(group)
+        assert run(group).isnan().all()
+        run(group)
 
     # A router's start on a GPU counts against the time-out.
     with local_groups(device, 2, timeout=2 if device.type == "cpu" else 25) as groups:
-        on_ranks(groups, layer.run)
+        on_ranks(groups, run)
         for group in groups:
             group.stats()
         os.kill(own_routers()[0], number)
@@ -155,17 +223,21 @@ def run_on_nodes(device, transport, nodes):
 
 
 @pytest.mark.parametrize(
-    ("device", "transport", "routers"),
+    ("device", "transport"),
     [
-        ("cpu", "shm", [1, 1, 0]),
-        pytest.param("cuda:0", "ipc+nccl", [1, 1, 0], marks=needs_gpu),
-        pytest.param("cuda:0", "staged+nccl", [1, 1, 0], marks=needs_gpu),
-        pytest.param("cuda:0", "staged+nvshmem", [0, 0, 0], marks=needs_gpu),
+        ("cpu", "shm"),
+        *(pytest.param("cuda:0", x, marks=needs_gpu) for x in ("ipc+nccl", "staged+nccl")),
     ],
 )
-def test_processes_on_two_nodes(device, transport, routers):
-    arguments = (device, transport, [0, 0, 1])
-    assert run_ranks(3, run_on_nodes, *arguments, environment=ON_THE_CPU) == routers
+@in_both_settings
+def test_processes_on_two_nodes(device, transport, setting):
+    arguments, environment = (device, transport, [0, 0, 1]), {"SEQWEAVE_ROUTER": setting}
+    assert run_ranks(3, run_on_nodes, *arguments, environment=environment) == [1, 1, 0]
+
+
+@needs_gpu
+def test_nvshmem_does_without_routers():
+    assert run_ranks(3, run_on_nodes, "cuda:0", "staged+nvshmem", [0, 0, 1]) == [0, 0, 0]
 
 
 def die_with_a_router(folder):
@@ -214,5 +286,9 @@ def run_ahead(transport):
 
 @needs_gpu
 @pytest.mark.parametrize(("transport", "queues"), [("staged", 8), ("staged", 1), ("ipc", 8)])
-def test_cuda_calls_return_at_once_and_the_caller_may_then_block_the_driver(transport, queues):
-    run_ranks(1, run_ahead, transport, environment={"CUDA_DEVICE_MAX_CONNECTIONS": str(queues)})
+@in_both_settings
+def test_cuda_calls_return_at_once_and_the_caller_may_then_block_the_driver(
+    transport, queues, setting
+):
+    environment = {"CUDA_DEVICE_MAX_CONNECTIONS": str(queues), "SEQWEAVE_ROUTER": setting}
+    run_ranks(1, run_ahead, transport, environment=environment)

@@ -14,7 +14,8 @@ Dispatcher::Dispatcher(const orders::Join& join)
       board_(host_->open(join.board), join.rank, join.processes, {}),
       fabric_{.ranks = board_.size(), .routes = join.routes},
       memories_(board_.size()),
-      transfers_(join.rank, Carrier::Router, fabric_, memories_) {
+      transfers_(join.rank, Carrier::Router, fabric_, memories_),
+      uncounted_(board_.size()) {
   if (!std::ranges::equal(context_->properties().uuid, join.uuid)) {
     fail<DeviceError>(
         "its {} is another GPU than the rank's; expected CUDA_VISIBLE_DEVICES as it was when the "
@@ -65,15 +66,17 @@ bool Dispatcher::advance() {
 }
 
 bool Dispatcher::begin(const orders::Job& job) {
-  // A rank writes its needs only after all near ranks have finished the previous call. So their
-  // memories are free, and the rank's own queues have stopped writing these lanes' counters.
+  // Once all near ranks have finished the previous call, their memories are free, and the rank's
+  // own queues have stopped writing these lanes' counters.
   for (int rank = 0; rank < board_.size(); ++rank) {
     const Signal needs = {rank, static_cast<int>(plan::Lane::Compute), kNeedsWritten};
-    if (board_.is_near(rank) && !reached(job, needs)) {
+    if (board_.is_near(rank) && (board_.reached(rank, kCallCounter) < job.call - 1 ||
+                                 (job.gating.needs_bytes > 0 && !reached(job, needs)))) {
       return false;
     }
   }
-  transfers_.begin_call(job.gating, board_.carried(board_.rank(), Carrier::Router));
+  transfers_.begin_call(
+      job.gating, job.counts_bytes ? board_.carried(board_.rank(), Carrier::Router) : uncounted_);
   for (Lane& lane : lanes_) {
     lane.step = 0;
   }
@@ -90,6 +93,7 @@ bool Dispatcher::advance_lane(const orders::Job& job, std::size_t index) {
     lane.copying = std::ranges::all_of(step.waits, [&](auto& wait) { return reached(job, wait); });
     if (lane.copying) {
       transfers_.enqueue(step.transfers, *lane.queue);
+      transfers_.enqueue(step.series, *lane.queue);
     }
     return lane.copying;
   }

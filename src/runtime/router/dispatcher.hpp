@@ -41,6 +41,7 @@ class Dispatcher {
   Fabric fabric_;
   Memories memories_;
   Transfers transfers_;
+  std::vector<Carried> uncounted_;
   std::array<Lane, orders::kRoutedLanes.size()> lanes_;
   std::deque<orders::Job> jobs_;
   bool begun_ = false;  ///< Whether the first of them has.

@@ -75,7 +75,7 @@ void serve(const transport::Socket& socket) {
 int main() {
   struct stat input{};
   if (fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode)) {
-    std::fputs("seqweave starts this program itself, to route dynamic masks\n", stderr);
+    std::fputs("seqweave starts this program itself, to issue a rank's copies\n", stderr);
     return 2;
   }
   try {

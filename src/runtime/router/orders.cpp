@@ -9,7 +9,7 @@ namespace seqweave::runtime::orders {
 namespace {
 
 /// Rises with every change to an order or to the board.
-constexpr std::uint32_t kVersion = 1;
+constexpr std::uint32_t kVersion = 2;
 
 struct Head {
   std::uint32_t version;
@@ -21,8 +21,10 @@ auto fields(Join& join) {
   return std::tie(join.rank, join.device, join.uuid, join.board, join.processes, join.routes);
 }
 auto fields(Open& open) { return std::tie(open.handles); }
-auto fields(Step& step) { return std::tie(step.waits, step.transfers, step.sequence); }
-auto fields(Job& job) { return std::tie(job.call, job.gating, job.lanes[0], job.lanes[1]); }
+auto fields(Step& step) { return std::tie(step.waits, step.transfers, step.series, step.sequence); }
+auto fields(Job& job) {
+  return std::tie(job.call, job.gating, job.counts_bytes, job.lanes[0], job.lanes[1]);
+}
 
 /// Shows `visit` the bytes of a value, piece by piece, for it to read or to fill.
 template <class Value, class Visit>

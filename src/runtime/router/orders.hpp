@@ -29,6 +29,7 @@ struct Open {
 struct Step {
   std::vector<Signal> waits;
   std::vector<Transfer> transfers;
+  std::vector<Series> series;
   std::uint64_t sequence = 0;
 };
 
@@ -39,6 +40,7 @@ constexpr std::array kRoutedLanes = {plan::Lane::Send, plan::Lane::Receive};
 struct Job {
   std::uint64_t call = 0;
   Gating gating;
+  bool counts_bytes = true;  ///< If not, the board keeps those of the call before.
   std::array<std::vector<Step>, kRoutedLanes.size()> lanes;
 };
 

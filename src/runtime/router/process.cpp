@@ -42,8 +42,8 @@ std::string find_router() {
     }
   }
   fail<DeviceError>(
-      "strategy 'demand' with a dynamic mask needs the program {}, which is built and installed "
-      "with seqweave; expected it at {}",
+      "SEQWEAVE_ROUTER=always, or strategy 'demand' with a dynamic mask, needs the program {}, "
+      "which is built and installed with seqweave; expected it at {}",
       kRouterName, fmt::join(tried, " or "));
 }
 

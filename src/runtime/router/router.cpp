@@ -5,17 +5,6 @@
 
 namespace seqweave::runtime {
 
-bool Router::suits(const device::Context& context, const Membership& membership) {
-  // NVSHMEM's arena and signals cannot be opened by another process.
-  if (membership.puts) {
-    return false;
-  }
-  const char* const setting = std::getenv("SEQWEAVE_ROUTER");
-  return setting != nullptr && *setting != '\0'
-             ? switched_on("SEQWEAVE_ROUTER")
-             : context.properties().device.kind == DeviceKind::Cuda;
-}
-
 void Router::route(const Program& program, const Gating& gating, std::uint64_t call) {
   if (!process_.socket()) {
     start();
@@ -23,13 +12,13 @@ void Router::route(const Program& program, const Gating& gating, std::uint64_t c
   if (!holds_workspace_) {
     open(workspace_.handles(), "have its router open the workspace");
   }
-  orders::Job job{.call = call, .gating = gating};
+  orders::Job job{.call = call, .gating = gating, .counts_bytes = !program.predicts};
   for (const Instruction& instruction : program.instructions) {
     const auto* const lane = std::ranges::find(orders::kRoutedLanes, instruction.lane);
     if (lane != orders::kRoutedLanes.end()) {
       job.lanes[lane - orders::kRoutedLanes.begin()].push_back(
           {instruction.waits.near, std::get<std::vector<Transfer>>(instruction.work),
-           instruction.sequence});
+           instruction.series, instruction.sequence});
     }
   }
   send(std::move(job));

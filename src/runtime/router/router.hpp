@@ -8,7 +8,8 @@
 
 namespace seqweave::runtime {
 
-/// A rank's side of its router: the process that issues the copies of calls with gates.
+/// A rank's side of its router: the process that issues the copies of calls with gates, and of
+/// all calls if the fabric has routers.
 ///
 /// Copy engines take their orders from the host, so some thread must wait for the routes that the
 /// device chooses. No other thread of the rank's process can: the caller's stream would wait for
@@ -18,10 +19,6 @@ namespace seqweave::runtime {
 /// No method waits for the device. Those that wait for the router throw as the board's waits do.
 class Router {
  public:
-  /// Whether the rank should have one. SEQWEAVE_ROUTER=0 denies it to a GPU rank, and
-  /// tests set it to 1 to give CPU ranks one.
-  static bool suits(const device::Context& context, const Membership& membership);
-
   Router(const device::Context& context, Membership& membership, const Workspace& workspace)
       : context_(context), membership_(membership), workspace_(workspace) {}
 

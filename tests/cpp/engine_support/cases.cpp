@@ -130,9 +130,16 @@ plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::St
   return plan;
 }
 
-device::Memory make_board_memory(int ranks) {
+transport::SharedBuffer make_shared_board(int ranks) {
   const auto host = device::open_context(Device{});
-  return transport::make_host_transport(*host)->allocate(runtime::Board::bytes(ranks)).memory;
+  return transport::make_host_transport(*host)->allocate(runtime::Board::bytes(ranks));
+}
+
+device::Memory make_board_memory(int ranks) { return make_shared_board(ranks).memory; }
+
+Fabric with_routers(Fabric fabric) {
+  fabric.has_routers = true;
+  return fabric;
 }
 
 runtime::Board seat(const device::Memory& memory, int rank, int ranks) {

@@ -8,6 +8,7 @@
 #include "planner/planner.hpp"
 #include "runtime/board.hpp"
 #include "seqweave/error.hpp"
+#include "transport/transport.hpp"
 
 namespace seqweave::testing {
 
@@ -57,9 +58,13 @@ plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::St
 
 /// For the ranks of one node to share.
 device::Memory make_board_memory(int ranks);
+/// The same, with the handle by which routers open it.
+transport::SharedBuffer make_shared_board(int ranks);
 
 /// A rank's view of that memory, where all ranks are threads of this process.
 runtime::Board seat(const device::Memory& memory, int rank, int ranks);
+
+Fabric with_routers(Fabric fabric);
 
 /// Each pair gets a route of its own.
 Fabric mixed_fabric(int ranks, std::uint64_t seed);

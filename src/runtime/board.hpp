@@ -32,8 +32,8 @@ struct Carried {
   std::int64_t pulled_bytes = 0;
 };
 
-/// Who enqueues a rank's copies. Each counts apart, since the rank may be calls ahead of its
-/// router.
+/// Who counts a rank's bytes: its router, where gates decide them. Each counts apart, since the
+/// rank may be calls ahead of its router.
 enum class Carrier : std::uint8_t { Rank, Router };
 
 struct Patience {

@@ -163,7 +163,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
   }
   close_call();
   if (!program.predicts) {
-    counted_ = {calls_, gated_ || is_routed()};
+    counted_ = {calls_, gated_};
     if (network_) {
       counted_.network_bytes = network_->bytes_moved();
     }
@@ -275,6 +275,9 @@ void Executor::leave_to_router(const Instruction& instruction) {
       board_.await_enqueued({signal.rank, signal.counter, base + signal.value});
     }
   }
+  if (!gated_) {
+    transfers_.count(std::get<std::vector<Transfer>>(instruction.work), instruction.series);
+  }
   if (instruction.sequence != 0) {
     board_.mark_enqueued(static_cast<int>(instruction.lane), base + instruction.sequence);
   }
@@ -336,7 +339,7 @@ std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
     moved.first += own.pushed_bytes + peers.pulled_bytes;
     moved.second += own.pulled_bytes + peers.pushed_bytes;
   };
-  if (counted_.is_late) {
+  if (counted_.gated) {
     // The caller's earlier work may take longer than the time-out.
     last_run_->synchronize();
   }
@@ -346,12 +349,12 @@ std::pair<std::int64_t, std::int64_t> Executor::bytes_moved() const {
     }
     board_.await_enqueued({peer, kCallCounter, counted_.call});
     add(peer, Carrier::Rank);
-    if (counted_.is_late) {
+    if (counted_.gated) {
       board_.await_reached({peer, kCallCounter, counted_.call}, "finish the call");
       add(peer, Carrier::Router);
     }
   }
-  if (counted_.is_late && board_.is_released()) {
+  if (counted_.gated && board_.is_released()) {
     board_.throw_if_failed();
   }
   return moved;

@@ -65,7 +65,7 @@ class Executor {
   void release_if_device_failed();
 
   /// The bytes that the last call sent and received; predictions do not count as calls here. Waits
-  /// until every near rank has enqueued it, or finished it if it had gates or a router.
+  /// until every near rank has enqueued it, or finished it if it had gates.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
   const Workspace& workspace() const { return workspace_; }
@@ -75,7 +75,7 @@ class Executor {
   /// The call that `bytes_moved` describes.
   struct Counted {
     std::uint64_t call = 0;
-    bool is_late = false;  ///< Whether its bytes are known only once it has run.
+    bool gated = false;
     std::pair<std::int64_t, std::int64_t> network_bytes;
   };
 

@@ -56,11 +56,11 @@ void Transfers::enqueue(std::span<const Transfer> transfers, device::Queue& queu
 
 void Transfers::enqueue(std::span<const Series> downloads, device::Queue& queue) {
   strided_.clear();
-  for (const auto& [first, count, from_period_bytes, to_period_bytes] : downloads) {
-    carried_[first.from.rank()].pulled_bytes += count * first.bytes;
+  for (const auto& [first, rows, from_period_bytes, to_period_bytes] : downloads) {
+    count(first, rows * first.bytes);
     strided_.push_back({.to = memories_.resolve(first.to),
                         .from = memories_.resolve(first.from),
-                        .rows = static_cast<std::size_t>(count),
+                        .rows = static_cast<std::size_t>(rows),
                         .row_bytes = static_cast<std::size_t>(first.bytes),
                         .stride_bytes = static_cast<std::size_t>(from_period_bytes),
                         .gap_bytes = static_cast<std::size_t>(to_period_bytes - first.bytes)});
@@ -68,12 +68,25 @@ void Transfers::enqueue(std::span<const Series> downloads, device::Queue& queue)
   queue.gather(strided_);
 }
 
-void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes) {
+void Transfers::count(std::span<const Transfer> transfers, std::span<const Series> downloads) {
+  for (const Transfer& transfer : transfers) {
+    count(transfer, transfer.bytes);
+  }
+  for (const Series& series : downloads) {
+    count(series.first, series.count * series.first.bytes);
+  }
+}
+
+void Transfers::count(const Transfer& transfer, std::int64_t bytes) {
   if (transfer.to.rank() != rank_) {
     carried_[transfer.to.rank()].pushed_bytes += bytes;
   } else if (transfer.from.rank() != rank_) {
     carried_[transfer.from.rank()].pulled_bytes += bytes;
   }
+}
+
+void Transfers::add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes) {
+  count(transfer, bytes);
   std::byte* const to = memories_.resolve(transfer.to) + skipped_bytes;
   const std::byte* const from = memories_.resolve(transfer.from) + skipped_bytes;
   // Two allocations can lie side by side, but a copy must stay within one.

@@ -43,9 +43,12 @@ class Transfers {
   void begin_call(const Gating& gating, std::span<Carried> carried);
   void enqueue(std::span<const Transfer> transfers, device::Queue& queue);
   void enqueue(std::span<const Series> downloads, device::Queue& queue);
+  /// Only counts. For transfers without gates that another process enqueues.
+  void count(std::span<const Transfer> transfers, std::span<const Series> downloads);
 
  private:
   const std::uint8_t* needs_of(int rank) const;
+  void count(const Transfer& transfer, std::int64_t bytes);
   void add(const Transfer& transfer, std::int64_t skipped_bytes, std::int64_t bytes);
   void end_piece();
 

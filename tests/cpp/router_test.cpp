@@ -99,7 +99,15 @@ void run_ahead_of_the_queues(const Case& given, const Fabric& fabric, std::uint6
     const auto bytes = executor.bytes_moved();
     membership.board.barrier("count its bytes");
     post(*queue, [&] { spin_until([&] { return !held; }); });
-    std::ranges::for_each(kGated, run);
+    for (const bool gated : kGated) {
+      run(gated);
+      if (!gated) {
+        // A model asks after its last layer, and must not wait for the device there.
+        const plan::Load load = loads(plans[0])[rank];
+        EXPECT_EQ(executor.bytes_moved(), std::pair(load.bytes_sent, load.bytes_received));
+        membership.board.barrier("count its bytes");
+      }
+    }
     held = false;
     EXPECT_EQ(executor.bytes_moved(), bytes);
     executor.drain();

@@ -9,6 +9,9 @@ import torch
 
 import seqweave
 
+# Seconds. A router's start on a busy GPU counts against a group's time-out.
+ROUTER_TIMEOUT = 25
+
 
 def qkv(tokens, heads=4, head_dim=64, batch=1, dtype=torch.bfloat16, device="cpu"):
     return [torch.randn(batch, tokens, heads, head_dim).to(device, dtype) for _ in range(3)]

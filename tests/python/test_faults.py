@@ -20,7 +20,7 @@ import torch.distributed as dist
 import seqweave
 from conftest import needs_gpu
 from processes import gathered, own_bytes, run_ranks
-from support import check, local_groups, qkv, sharded
+from support import ROUTER_TIMEOUT, check, local_groups, qkv, sharded
 
 # A device, a transport, and the node of each of three ranks.
 CPU_SETTINGS = [("cpu", "shm", [0, 0, 0]), ("cpu", "shm", [0, 0, 1])]
@@ -182,11 +182,12 @@ def lose_a_rank_in_mid_call(setting, number, timeout):
 )
 @pytest.mark.parametrize("fate", ["killed", "stopped"])
 def test_a_rank_lost_in_mid_call_releases_the_streams_and_spoils_the_output(setting, router, fate):
-    number, timeout, words = {
-        "killed": (signal.SIGKILL, 60, "rank 2 died"),
-        "stopped": (signal.SIGSTOP, short_timeout(setting), "GPU of rank 2 to start call 2"),
+    short = short_timeout(setting) if router == "1" else ROUTER_TIMEOUT
+    number, timeout, seconds, words = {
+        "killed": (signal.SIGKILL, 60, 50, "rank 2 died"),
+        "stopped": (signal.SIGSTOP, short, short + 42, "GPU of rank 2 to start call 2"),
     }[fate]
-    options = {"lost": [2], "seconds": 50, "environment": {"SEQWEAVE_ROUTER": router}}
+    options = {"lost": [2], "seconds": seconds, "environment": {"SEQWEAVE_ROUTER": router}}
     results = run_ranks(3, lose_a_rank_in_mid_call, setting, number, timeout, **options)
     for spoiled, message in results[:2]:
         assert spoiled

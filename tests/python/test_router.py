@@ -16,6 +16,7 @@ from conftest import needs_gpu
 from processes import gathered, run_ranks
 from seqweave.masks import Rows, TopK
 from support import (
+    ROUTER_TIMEOUT,
     check,
     checker,
     expand,
@@ -200,11 +201,10 @@ def test_a_lost_router_fails_the_group(device, number, words, setting, monkeypat
         assert run(group).isnan().all()
         run(group)
 
-    # A router's start on a GPU counts against the time-out.
-    with local_groups(device, 2, timeout=2 if device.type == "cpu" else 25) as groups:
+    with local_groups(device, 2, timeout=2 if device.type == "cpu" else ROUTER_TIMEOUT) as groups:
         on_ranks(groups, run)
-        for group in groups:
-            group.stats()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
         os.kill(own_routers()[0], number)
         for future in start(groups, call):
             with pytest.raises(seqweave.GroupError, match=f"router process of rank . {words}"):

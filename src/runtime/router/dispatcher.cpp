@@ -66,17 +66,18 @@ bool Dispatcher::advance() {
 }
 
 bool Dispatcher::begin(const orders::Job& job) {
+  const bool is_gated = job.gating.needs_bytes > 0;
   // Once all near ranks have finished the previous call, their memories are free, and the rank's
   // own queues have stopped writing these lanes' counters.
   for (int rank = 0; rank < board_.size(); ++rank) {
     const Signal needs = {rank, static_cast<int>(plan::Lane::Compute), kNeedsWritten};
-    if (board_.is_near(rank) && (board_.reached(rank, kCallCounter) < job.call - 1 ||
-                                 (job.gating.needs_bytes > 0 && !reached(job, needs)))) {
+    if (board_.is_near(rank) &&
+        (board_.reached(rank, kCallCounter) < job.call - 1 || (is_gated && !reached(job, needs)))) {
       return false;
     }
   }
-  transfers_.begin_call(
-      job.gating, job.counts_bytes ? board_.carried(board_.rank(), Carrier::Router) : uncounted_);
+  transfers_.begin_call(job.gating,
+                        is_gated ? board_.carried(board_.rank(), Carrier::Router) : uncounted_);
   for (Lane& lane : lanes_) {
     lane.step = 0;
   }

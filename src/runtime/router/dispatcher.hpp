@@ -41,6 +41,7 @@ class Dispatcher {
   Fabric fabric_;
   Memories memories_;
   Transfers transfers_;
+  /// Takes the bytes of calls without gates, which the rank counts.
   std::vector<Carried> uncounted_;
   std::array<Lane, orders::kRoutedLanes.size()> lanes_;
   std::deque<orders::Job> jobs_;

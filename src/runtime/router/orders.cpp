@@ -22,9 +22,7 @@ auto fields(Join& join) {
 }
 auto fields(Open& open) { return std::tie(open.handles); }
 auto fields(Step& step) { return std::tie(step.waits, step.transfers, step.series, step.sequence); }
-auto fields(Job& job) {
-  return std::tie(job.call, job.gating, job.counts_bytes, job.lanes[0], job.lanes[1]);
-}
+auto fields(Job& job) { return std::tie(job.call, job.gating, job.lanes[0], job.lanes[1]); }
 
 /// Shows `visit` the bytes of a value, piece by piece, for it to read or to fill.
 template <class Value, class Visit>

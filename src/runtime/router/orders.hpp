@@ -40,7 +40,6 @@ constexpr std::array kRoutedLanes = {plan::Lane::Send, plan::Lane::Receive};
 struct Job {
   std::uint64_t call = 0;
   Gating gating;
-  bool counts_bytes = true;  ///< If not, the board keeps those of the call before.
   std::array<std::vector<Step>, kRoutedLanes.size()> lanes;
 };
 

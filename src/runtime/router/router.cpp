@@ -12,7 +12,7 @@ void Router::route(const Program& program, const Gating& gating, std::uint64_t c
   if (!holds_workspace_) {
     open(workspace_.handles(), "have its router open the workspace");
   }
-  orders::Job job{.call = call, .gating = gating, .counts_bytes = !program.predicts};
+  orders::Job job{.call = call, .gating = gating};
   for (const Instruction& instruction : program.instructions) {
     const auto* const lane = std::ranges::find(orders::kRoutedLanes, instruction.lane);
     if (lane != orders::kRoutedLanes.end()) {

@@ -1,6 +1,7 @@
 """The host time of flagship calls, on the first 2, 4, ... of torchrun's processes.
 
-The processes may share a GPU: unlike threads, they enqueue without waiting for each other's locks.
+Each count of ranks issues its own copies first, and then leaves them to routers. The processes
+may share a GPU: unlike threads, they enqueue without waiting for each other's locks.
 """
 
 import argparse
@@ -8,7 +9,6 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import common
 import layers
@@ -19,6 +19,7 @@ import seqweave
 
 PASSES = 12
 PLANS_ON_GPU = 128
+ISSUERS = {"ranks": "1", "routers": "always"}
 
 
 def make_other_work() -> Callable[[], object]:
@@ -33,10 +34,13 @@ class Caller:
     """Makes one rank's flagship calls. Times are the ms that the host spent in them."""
 
     def __init__(
-        self, layer: layers.Layer, windows: Path | None, members: dist.ProcessGroup, transport: str
+        self,
+        layer: layers.Layer,
+        placement: seqweave.Placement,
+        members: dist.ProcessGroup,
+        transport: str,
     ) -> None:
-        self.layer, self.members = layer, members
-        self.placement = layers.hunyuan_placement(windows, members.size())
+        self.layer, self.placement, self.members = layer, placement, members
         self.own = layer.positions(self.placement, members.rank())
         self.inputs = [x[:, self.own] for x in layer.tensors]
         self.inputs += [x[:, layer.video_tokens :] for x in layer.tensors]
@@ -86,13 +90,14 @@ class Caller:
             self.group.attention(*(x[:, :tokens, :1] for x in self.inputs[:3]), strategy="ulysses")
 
 
-def measure(caller: Caller, masks: list[seqweave.BlockMask]) -> None:
+def measure(caller: Caller, masks: list[seqweave.BlockMask], issuer: str) -> None:
     # The second call of a pass lets the ranks fall into step again.
     paused, _, in_a_row, amid_work = caller.repeat()
     strategy = caller.group.stats().strategy
     planned = caller.beside_busy_gpu(masks)
     caller.crowd_tables_out()
     reloaded = caller.beside_busy_gpu(masks)
+    torch.compiler.reset()
     caller.attend = torch.compile(caller.attend, fullgraph=True, dynamic=False)
     _, _, compiled, _ = caller.repeat()
 
@@ -101,7 +106,7 @@ def measure(caller: Caller, masks: list[seqweave.BlockMask]) -> None:
     dist.all_reduce(least, dist.ReduceOp.MIN, caller.members)
     if caller.group.rank == 0:
         spreads = map(common.spread, least[:, 1:].tolist())
-        common.print_row(caller.group.size, f"`{strategy}`", f"{least[2, 0]:.0f}", *spreads)
+        common.print_row(caller.group.size, issuer, f"`{strategy}`", f"{least[2, 0]:.0f}", *spreads)
 
 
 def main() -> None:
@@ -114,6 +119,7 @@ def main() -> None:
         parser.error("expected to be started by torchrun")
     warnings.filterwarnings("ignore", "fewer ranks")
     windows = arguments.windows
+    issuers = ["ranks"] if "nvshmem" in arguments.transport else ISSUERS
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group("gloo")
     layer = layers.hunyuan(windows)
@@ -123,16 +129,20 @@ def main() -> None:
     if dist.get_rank() == 0:
         print(common.describe_machine())
         common.print_head(
-            "Ranks", "Chosen", "First call, ms", "In a row, ms", "After other PyTorch calls, ms",
-            "After a pause, ms", "Compiled, in a row, ms", "Tables not on the GPU, ms",
-            "A new mask, ms",
+            "Ranks", "Copies by", "Chosen", "First call, ms", "In a row, ms",
+            "After other PyTorch calls, ms", "After a pause, ms", "Compiled, in a row, ms",
+            "Tables not on the GPU, ms", "A new mask, ms",
         )  # fmt: skip
     for power in range(1, dist.get_world_size().bit_length()):
         members = dist.new_group(list(range(2**power)))
-        if dist.get_rank() < 2**power:
-            caller = Caller(layer, windows, members, arguments.transport)
+        if dist.get_rank() >= 2**power:
+            continue
+        placement = layers.hunyuan_placement(windows, members.size())
+        for issuer in issuers:
+            os.environ["SEQWEAVE_ROUTER"] = ISSUERS[issuer]
+            caller = Caller(layer, placement, members, arguments.transport)
             with caller.group:
-                measure(caller, masks)
+                measure(caller, masks, issuer)
     dist.destroy_process_group()
 
 

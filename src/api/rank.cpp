@@ -65,9 +65,9 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
 Rank::~Rank() { close(); }
 
 void Rank::refuse_if_stranded() const {
-  // A fork copies neither a GPU's context nor the thread that talks to other nodes.
-  if (is_inherited() &&
-      (device_.kind != DeviceKind::Cpu || (membership_ && membership_->courier))) {
+  // A fork copies neither a GPU's context, nor the thread that talks to other nodes, nor a router.
+  if (is_inherited() && (device_.kind != DeviceKind::Cpu ||
+                         (context_ && (membership_->courier || executor_->has_started_router())))) {
     fail<GroupError>(
         "the group was made before this process was forked, and stays its parent's; expected a "
         "group that this process made");

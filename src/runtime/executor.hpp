@@ -68,6 +68,7 @@ class Executor {
   /// until every near rank has enqueued it, or finished it if it had gates.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
+  bool has_started_router() const { return router_ && router_->has_started(); }
   const Workspace& workspace() const { return workspace_; }
   std::string kernel_name() const { return kernels_.attention->name(); }
 

@@ -67,6 +67,11 @@ def test_a_child_can_neither_use_nor_close_its_parent_s_group(setting):
     assert run_ranks(3, let_a_child_meddle, setting) == [[0]] * 3
 
 
+def test_a_rank_on_the_cpu_that_has_started_its_router_stays_the_parent_s():
+    environment = {"SEQWEAVE_ROUTER": "always"}
+    assert run_ranks(3, let_a_child_meddle, CPU_SETTINGS[0], environment=environment) == [[0]] * 3
+
+
 def hand_over_to_a_child():
     group, _ = working_group(CPU_SETTINGS[0], 20)
     whole = qkv(96)

@@ -6,7 +6,7 @@
 namespace seqweave::runtime {
 
 void Router::route(const Program& program, const Gating& gating, std::uint64_t call) {
-  if (!process_.socket()) {
+  if (!has_started()) {
     start();
   }
   if (!holds_workspace_) {

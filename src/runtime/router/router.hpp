@@ -29,6 +29,8 @@ class Router {
   /// Makes the router let go of the workspace. The rank's calls must have ended.
   void close_workspace();
 
+  bool has_started() const { return static_cast<bool>(process_.socket()); }
+
   /// Empty unless the process has ended. For any thread.
   std::string fault();
 

@@ -74,7 +74,8 @@ class LayerPlan {
   std::shared_ptr<const LayerPlanData> data_;
 };
 
-/// Needs no GPU. For `auto`, it chooses what a Group with this topology would.
+/// Needs no GPU. For `auto`, it chooses what a Group with this topology would, and like a Group it
+/// reads SEQWEAVE_ROUTER.
 LayerPlan plan_layer(const LayerShape& shape, const Topology& topology,
                      const PlanOptions& options = {});
 

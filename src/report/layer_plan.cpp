@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "report/data.hpp"
+#include "transport/routing.hpp"
 #include "transport/transport.hpp"
 
 namespace seqweave {
@@ -40,6 +41,8 @@ Fabric make_fabric(const Topology& machine, const std::string& name) {
     fail("transport is '{}', which is not for the topology's {} ranks; expected {}", name,
          on_cpu ? "CPU" : "GPU", on_cpu ? "auto or shm" : "auto, ipc, staged, nccl or nvshmem");
   }
+  const transport::Routing routing = transport::read_routing(0, topology.kind);
+  transport::check_routing(routing, choice);
   std::vector<int> nodes(topology.ranks());
   std::ranges::transform(topology.sites, nodes.begin(), &Site::node);
   const int processors = std::ranges::max(topology.sites, {}, &Site::processors).processors;
@@ -58,6 +61,7 @@ Fabric make_fabric(const Topology& machine, const std::string& name) {
     return direct ? Route::Direct : Route::Staged;
   };
   Fabric fabric = Fabric::of_nodes(nodes, processors, Route::Direct, between);
+  fabric.has_routers = routing == transport::Routing::Always;
   for (int from = 0; from < fabric.ranks; ++from) {
     for (int to = 0; to < fabric.ranks; ++to) {
       if (from != to && nodes[from] == nodes[to]) {

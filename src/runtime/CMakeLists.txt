@@ -6,7 +6,7 @@ seqweave_layer(lanes
 seqweave_layer(runtime
   SOURCES call.cpp courier.cpp executor.cpp introductions.cpp membership.cpp network_lane.cpp
           ordering.cpp peer_check.cpp prediction_work.cpp program.cpp series.cpp
-          transfer_events.cpp watchdog.cpp workspace.cpp router/process.cpp router/router.cpp router/routing.cpp
+          transfer_events.cpp watchdog.cpp workspace.cpp router/process.cpp router/router.cpp
   USES seqweave_lanes seqweave_plan seqweave_kernels)
 
 add_executable(seqweave_router router/dispatcher.cpp router/main.cpp)

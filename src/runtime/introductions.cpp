@@ -13,6 +13,7 @@ namespace seqweave::runtime {
 namespace {
 
 using transport::Kind;
+using transport::Routing;
 
 std::uint64_t machine_token() {
   std::string boot;
@@ -59,12 +60,7 @@ void check_transport(const std::vector<Introduction>& all) {
         "the ranks of one process",
         to_string(choice));
   }
-  if (choice.between == Kind::Nvshmem && all.front().routing == Routing::Always) {
-    fail(
-        "transport is '{}', whose memory no router can open, but SEQWEAVE_ROUTER is 'always'; "
-        "expected nccl, or that variable unset",
-        to_string(choice));
-  }
+  transport::check_routing(all.front().routing, choice);
 }
 
 }  // namespace
@@ -90,7 +86,7 @@ std::vector<Introduction> introduce(const Bootstrap& bootstrap, device::Context&
             .processors = context.make_queue()->processors(),
             .device = context.properties().device.kind,
             .choice = choice,
-            .routing = read_routing(bootstrap.rank, context.properties().device.kind),
+            .routing = transport::read_routing(bootstrap.rank, context.properties().device.kind),
             .shm = transport::ShmFolder::inspect()};
     mine.uuid.set(context.properties().uuid);
   });

@@ -10,8 +10,8 @@
 
 #include "base/fail.hpp"
 #include "device/context.hpp"
-#include "runtime/router/routing.hpp"
 #include "seqweave/bootstrap.hpp"
+#include "transport/routing.hpp"
 #include "transport/shm_folder.hpp"
 #include "transport/transport.hpp"
 
@@ -39,7 +39,7 @@ struct Introduction {
   int processors = 0;
   DeviceKind device = DeviceKind::Cpu;
   transport::Choice choice;
-  Routing routing = Routing::Never;
+  transport::Routing routing = transport::Routing::Never;
   transport::ShmFolder shm;
   Text<16> uuid;
 };

@@ -16,6 +16,7 @@ namespace seqweave::runtime {
 namespace {
 
 using transport::Kind;
+using transport::Routing;
 
 struct Invitation {
   Text<512> error;

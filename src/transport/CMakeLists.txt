@@ -1,5 +1,5 @@
 seqweave_layer(transport
-  SOURCES network.cpp shm_folder.cpp socket.cpp transport.cpp host/transport.cpp
+  SOURCES network.cpp routing.cpp shm_folder.cpp socket.cpp transport.cpp host/transport.cpp
           messenger/network.cpp nccl/version.cpp
   USES seqweave_device ${CMAKE_DL_LIBS})
 if(SEQWEAVE_CUDA)

@@ -88,6 +88,24 @@ def test_a_group_does_what_the_plan_says(device):
     assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
 
 
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_plans_for_routers_have_room_for_packed_rows(ranks, monkeypatch):
+    topology = Topology.preset("pcie5", gpus=ranks)
+    options = {**WAN, "topology": topology, "strategy": "ulysses", "overlap": False}
+    plans = []
+    for setting in ("1", "always"):
+        monkeypatch.setenv("SEQWEAVE_ROUTER", setting)
+        plans.append(seqweave.plan(**options, transport="staged"))
+    unrouted, routed = plans
+    assert routed.bytes_moved == unrouted.bytes_moved
+    # Beside the Q, K and V that arrive lie the outputs, or before those the Q, K and V that leave.
+    travelling_bytes = TENSOR_BYTES // ranks * (ranks - 1) // ranks
+    assert unrouted.workspace_bytes == (3 + 1) * travelling_bytes
+    assert routed.workspace_bytes == (3 + 3) * travelling_bytes
+    with pytest.raises(seqweave.ArgumentError, match="no router can open"):
+        seqweave.plan(**options, transport="staged+nvshmem")
+
+
 def test_fewer_ranks_is_one_warning_for_each_size():
     slow = edited(Topology.preset("pcie4", gpus=2), up_gb_per_s=0.01, down_gb_per_s=0.01)
     assert (

@@ -1,8 +1,9 @@
-#include "runtime/router/routing.hpp"
+#include "transport/routing.hpp"
 
+#include "base/fail.hpp"
 #include "base/log.hpp"
 
-namespace seqweave::runtime {
+namespace seqweave::transport {
 
 Routing read_routing(int rank, DeviceKind device) {
   const char* const text = std::getenv("SEQWEAVE_ROUTER");
@@ -20,4 +21,13 @@ Routing read_routing(int rank, DeviceKind device) {
   return Routing::Gated;
 }
 
-}  // namespace seqweave::runtime
+void check_routing(Routing routing, Choice choice) {
+  if (routing == Routing::Always && choice.between == Kind::Nvshmem) {
+    fail(
+        "transport is '{}', whose memory no router can open, but SEQWEAVE_ROUTER is 'always'; "
+        "expected nccl, or that variable unset",
+        to_string(choice));
+  }
+}
+
+}  // namespace seqweave::transport

@@ -1,6 +1,6 @@
 # What a rank and its router have in common. Apart, so that the router links no kernels.
 seqweave_layer(lanes
-  SOURCES board.cpp small_downloads.cpp transfers.cpp router/orders.cpp
+  SOURCES board.cpp memories.cpp small_downloads.cpp transfers.cpp router/orders.cpp
   USES seqweave_transport)
 
 seqweave_layer(runtime

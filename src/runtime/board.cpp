@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kCarriers = 2;
+/// How long the cause of a failure may take to show after its effect.
+constexpr std::chrono::duration<double> kMoment = 500ms;
 
 std::uint64_t load(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
@@ -26,6 +28,15 @@ std::uint64_t load(std::uint64_t& word) {
 
 void store(std::uint64_t& word, std::uint64_t value) {
   std::atomic_ref(word).store(value, std::memory_order_release);
+}
+
+/// Its letter in /proc. One that is gone counts as a zombie.
+char state_of(int process) {
+  std::ifstream file(fmt::format("/proc/{}/stat", process));
+  std::string status;
+  std::getline(file, status);
+  const std::size_t name_end = status.rfind(") ");
+  return name_end == std::string::npos ? 'Z' : status[name_end + 2];
 }
 
 }  // namespace
@@ -128,7 +139,7 @@ void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_
     if (now - start > patience_.timeout) {
       fail<GroupError>("rank {} timed out after {:g} s waiting for rank {} to {}{}", rank_,
                        patience_.timeout.count(), fmt::join(ranks, " or "), purpose,
-                       blame_routers());
+                       blame_stopped());
     }
     if (slow_checks) {
       next_check = now + 50ms;
@@ -155,6 +166,11 @@ void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
 void Board::await_task(const std::function<bool()>& finished, std::span<const int> ranks,
                        std::string_view purpose) const {
   poll(finished, ranks, true, purpose);
+}
+
+void Board::await_cause(int rank, std::string_view purpose) const {
+  const auto deadline = Clock::now() + std::min(kMoment, timeout() / 2);
+  poll([&] { return Clock::now() > deadline; }, std::span(&rank, 1), false, purpose);
 }
 
 std::uint64_t* Board::flag(int rank, int counter) const {
@@ -198,6 +214,17 @@ void Board::mark_router_opened() {
 }
 
 std::uint64_t Board::router_openings() const { return load(seat(rank_).router_openings.value); }
+
+std::string Board::blame_stopped() const { return blame_processes() + blame_routers(); }
+
+std::string Board::blame_processes() const {
+  for (int rank = 0; rank < size(); ++rank) {
+    if (is_near(rank) && !has_closed(rank) && state_of(processes_[rank]) == 'T') {
+      return fmt::format("; the process of rank {} is stopped", rank);
+    }
+  }
+  return {};
+}
 
 std::string Board::blame_routers() const {
   for (int rank = 0; rank < size(); ++rank) {
@@ -258,7 +285,7 @@ void Board::throw_if_failed() const {
     return;
   }
   // Rows can overtake the report of the failure, which says more.
-  const Clock::time_point deadline = Clock::now() + 500ms;
+  const auto deadline = Clock::now() + kMoment;
   while (load(header().failure_written.value) == 0 && Clock::now() < deadline) {
     std::this_thread::sleep_for(1ms);
   }
@@ -267,8 +294,11 @@ void Board::throw_if_failed() const {
       rank_);
   write_failure(unexplained);
   const bool written = load(header().failure_written.value) != 0;
-  fail<GroupError>("the group has failed and takes no more calls: {}",
-                   written ? header().failure.data() : unexplained.c_str());
+  const std::string_view cause = written ? header().failure.data() : unexplained.c_str();
+  // A rank of another node may have given up first, and could not see this.
+  const std::string stopped = blame_processes();
+  fail<GroupError>("the group has failed and takes no more calls: {}{}", cause,
+                   cause.find(stopped) == std::string_view::npos ? stopped : "");
 }
 
 void Board::mark_released() noexcept {
@@ -313,15 +343,8 @@ bool Board::has_died(int rank) const {
   if (!is_near(rank)) {
     return load(seat(rank).gone.value) != 0 && !has_closed(rank);
   }
-  if (processes_[rank] == getpid()) {
-    return false;
-  }
   // A process that nobody has reaped yet still takes signals, so its state is read instead.
-  std::ifstream file(fmt::format("/proc/{}/stat", processes_[rank]));
-  std::string status;
-  std::getline(file, status);
-  const std::size_t name_end = status.rfind(") ");
-  return name_end == std::string::npos || status[name_end + 2] == 'Z';
+  return processes_[rank] != getpid() && state_of(processes_[rank]) == 'Z';
 }
 
 void Board::forward(Notice::Kind kind, std::span<const std::byte> payload) const {

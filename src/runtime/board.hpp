@@ -93,6 +93,9 @@ class Board {
   /// Polls for the end of something that needs `ranks`.
   void await_task(const std::function<bool()>& finished, std::span<const int> ranks,
                   std::string_view purpose) const;
+  /// After an error that may only follow from that rank's leaving or from the group's failure:
+  /// waits a moment for either, and throws it.
+  void await_cause(int rank, std::string_view purpose) const;
 
   /// By peer. Written by that carrier alone, while it enqueues a call.
   std::span<Carried> carried(int rank, Carrier carrier) const;
@@ -101,8 +104,10 @@ class Board {
   void mark_router_awake();
   void mark_router_opened();
   std::uint64_t router_openings() const;
-  /// What to add to the message of a time-out if a near rank's router has stopped; else empty.
-  std::string blame_routers() const;
+
+  /// What to add to the message of a time-out if a near rank or its router has stopped; else empty.
+  /// The rank that was waited for may itself wait for that one, or be heard only through it.
+  std::string blame_stopped() const;
 
   /// Only the first failure of the group is kept.
   void report_failure(std::string_view message) noexcept;
@@ -151,6 +156,8 @@ class Board {
   /// Every rank passes the node's failure on: the one that wrote it may have lost its connection.
   void forward_failure() const;
   bool has_failed() const;
+  std::string blame_processes() const;
+  std::string blame_routers() const;
   void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                 std::string_view purpose);
   void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose) const;

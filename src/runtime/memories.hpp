@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "plan/plan.hpp"
+#include "runtime/board.hpp"
 #include "transport/transport.hpp"
 
 namespace seqweave::runtime {
@@ -25,5 +26,9 @@ struct Memories {
   std::vector<device::Memory> arenas;
   std::vector<device::Memory> stagings;
 };
+
+/// If the memory has gone with its owner, the error says that rather than what the system refused.
+device::Memory open_memory_of(int owner, const transport::Handle& handle,
+                              transport::Transport& transport, const Board& board);
 
 }  // namespace seqweave::runtime

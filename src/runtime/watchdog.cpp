@@ -103,7 +103,7 @@ std::string Watchdog::diagnose(std::chrono::duration<double> stalled) const {
       "rank {} timed out after {:g} s waiting for the GPU of rank {} to {} call {}{}",
       board_.rank(), board_.timeout().count(),
       fmt::join(not_started.empty() ? not_finished : not_started, ", "),
-      not_started.empty() ? "finish" : "start", call, board_.blame_routers());
+      not_started.empty() ? "finish" : "start", call, board_.blame_stopped());
 }
 
 }  // namespace seqweave::runtime

@@ -107,14 +107,16 @@ void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
     }
     Handles& handles = handles_[peer];
     if (fabric_.route(self, peer) == Route::Direct) {
-      memories_.arenas[peer] =
-          puts_ != nullptr ? borrowed(puts_->mapped_arena(peer)) : direct_->open(handles.arena);
+      memories_.arenas[peer] = puts_ != nullptr
+                                   ? borrowed(puts_->mapped_arena(peer))
+                                   : open_memory_of(peer, handles.arena, *direct_, board_);
     } else {
       handles.arena = {};
     }
     // Even over a direct route, a sender reads there what a dynamic mask needs.
     if (board_.is_near(peer) && handles.staging) {
-      memories_.stagings[peer] = kept[peer] ? kept[peer] : host_->open(handles.staging);
+      memories_.stagings[peer] =
+          kept[peer] ? kept[peer] : open_memory_of(peer, handles.staging, *host_, board_);
     } else {
       handles.staging = {};
     }

@@ -30,10 +30,10 @@ Dispatcher::Dispatcher(const orders::Join& join)
 void Dispatcher::open(const orders::Open& order) {
   memories_ = Memories(board_.size());
   const auto direct = transport::make_direct_transport(*context_);
-  for (std::size_t rank = 0; rank < order.handles.size(); ++rank) {
+  for (int rank = 0; rank < std::ssize(order.handles); ++rank) {
     const auto& [arena, staging] = order.handles[rank];
-    memories_.arenas[rank] = arena ? direct->open(arena) : nullptr;
-    memories_.stagings[rank] = staging ? host_->open(staging) : nullptr;
+    memories_.arenas[rank] = arena ? open_memory_of(rank, arena, *direct, board_) : nullptr;
+    memories_.stagings[rank] = staging ? open_memory_of(rank, staging, *host_, board_) : nullptr;
   }
   board_.mark_router_opened();
 }

@@ -1,0 +1,91 @@
+"""Errors name the rank at fault, even when the first thing to go wrong points elsewhere.
+
+Pauses steer the ranks into each state. If they miss it, the same rank is still to be named.
+"""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+import torch.distributed as dist
+
+import seqweave
+from processes import run_ranks
+from support import qkv
+from test_faults import message_of, process_ids
+from test_router import own_routers
+
+
+def used_group(**options):
+    group = seqweave.Group(device="cpu", **options)
+    group.attention(*qkv(32))
+    return group
+
+
+def message_of_growing(group):
+    def attend():
+        while True:
+            group.attention(*qkv(512))
+
+    return message_of(attend)
+
+
+def conduct(*steps):
+    """Runs a shell command every half second, from a process that none of them stops."""
+    subprocess.Popen(["sh", "-c", "; ".join(f"sleep 0.5; {step}" for step in steps)])
+
+
+def die_before_a_peer_opens_the_workspace():
+    group = used_group()
+    survivor, victim = process_ids()
+    if group.rank == 0:
+        # They take turns at the exchanges before the opening, and the victim has the last turn.
+        conduct(
+            f"kill -STOP {victim}",
+            "true",
+            f"kill -STOP {survivor}; kill -CONT {victim}",
+            f"kill -KILL {victim}",
+            f"kill -CONT {survivor}",
+        )
+        time.sleep(1)
+    return message_of_growing(group)
+
+
+def die_before_a_router_opens_the_workspace():
+    group = used_group()
+    group.release_memory()
+    _, victim = process_ids()
+    if group.rank == 0:
+        (router,) = own_routers()
+        os.kill(router, signal.SIGSTOP)
+        conduct(f"kill -KILL {victim}", f"kill -CONT {router}")
+    return message_of_growing(group)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "router"),
+    [
+        (die_before_a_peer_opens_the_workspace, "0"),
+        (die_before_a_router_opens_the_workspace, "always"),
+    ],
+)
+def test_a_rank_killed_while_the_workspace_grows_is_named(scenario, router):
+    message, _ = run_ranks(2, scenario, lost=[1], environment={"SEQWEAVE_ROUTER": router})
+    assert "rank 1 died" in message
+
+
+def stop_the_rank_that_relays(delays):
+    """Rank 0 no longer passes on to its node what rank 2 says, even if it has made the call."""
+    group = used_group(node=dist.get_rank() // 2, timeout=3)
+    if group.rank == 0:
+        conduct(f"kill -STOP {os.getpid()}")
+    time.sleep(delays[group.rank])
+    return message_of_growing(group)
+
+
+@pytest.mark.parametrize("delays", [(0, 1, 2, 2), (1, 2, 0, 0)], ids=["near", "far"])
+def test_a_stopped_rank_is_named_on_its_node_whichever_node_times_out_first(delays):
+    message = run_ranks(4, stop_the_rank_that_relays, delays, lost=[0])[1]
+    assert message.count("the process of rank 0 is stopped") == 1, message

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <thread>
 
 #include "base/fail.hpp"
@@ -96,13 +97,18 @@ void Board::exchange(std::span<const std::byte> mine, std::span<std::byte> all,
   post(rank_, mine);
   forward(Notice::Kind::Mail, mine);
   const std::uint64_t number = load(seat(rank_).posted.value);
+  // A near rank relays far mail, so it is needed until all of that is here.
+  const IsLost is_lost = [this, number](int rank) {
+    return (has_closed(rank) || has_died(rank)) &&
+           (is_near(rank) || load(seat(rank).posted.value) < number);
+  };
   // Near ranks come first: one that has stopped also holds up the far mail that it relays.
   for (const bool near : {true, false}) {
     for (int rank = 0; rank < size(); ++rank) {
       if (is_near(rank) != near) {
         continue;
       }
-      await(rank, seat(rank).posted.value, number, purpose);
+      await(rank, seat(rank).posted.value, number, purpose, is_lost);
       if (seat(rank).mail_bytes[number % 2] != mine.size()) {
         fail<GroupError>("rank {} expected rank {} to {}, but it is in another collective call",
                          rank_, rank, purpose);
@@ -115,16 +121,20 @@ void Board::exchange(std::span<const std::byte> mine, std::span<std::byte> all,
 
 template <class Finished>
 void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_close,
-                 std::string_view purpose) const {
+                 std::string_view purpose, const IsLost& is_lost) const {
   const Clock::time_point start = Clock::now();
   Clock::time_point next_check = start + 50ms;
   while (true) {
     const Clock::time_point now = Clock::now();
     const bool slow_checks = now >= next_check;
     // Read these first: a rank may well do its part and then fail or leave.
-    const auto left = std::ranges::find_if(ranks, [&](int rank) {
+    const auto awaited = std::ranges::find_if(ranks, [&](int rank) {
       return has_closed(rank) ? !may_close : slow_checks && has_died(rank);
     });
+    std::optional<int> left = awaited != ranks.end() ? std::optional(*awaited) : std::nullopt;
+    for (int rank = 0; slow_checks && is_lost && !left && rank < size(); ++rank) {
+      left = is_lost(rank) ? std::optional(rank) : std::nullopt;
+    }
     const bool failed = has_failed();
     if (finished()) {
       return;
@@ -132,7 +142,7 @@ void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_
     if (failed) {
       throw_if_failed();
     }
-    if (left != ranks.end()) {
+    if (left) {
       fail<GroupError>("rank {} {} while rank {} was waiting for it to {}", *left,
                        has_closed(*left) ? "closed the group" : "died", rank_, purpose);
     }
@@ -156,16 +166,21 @@ void Board::poll(const Finished& finished, std::span<const int> ranks, bool may_
   }
 }
 
-void Board::await(int rank, std::uint64_t& word, std::uint64_t value,
-                  std::string_view purpose) const {
+void Board::await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose,
+                  const IsLost& is_lost) const {
   if (load(word) < value) {
-    poll([&] { return load(word) >= value; }, std::span(&rank, 1), false, purpose);
+    poll([&] { return load(word) >= value; }, std::span(&rank, 1), false, purpose, is_lost);
   }
 }
 
 void Board::await_task(const std::function<bool()>& finished, std::span<const int> ranks,
                        std::string_view purpose) const {
-  poll(finished, ranks, true, purpose);
+  const bool needs_far_ranks = !std::ranges::all_of(ranks, [&](int rank) { return is_near(rank); });
+  // Far ranks give up if a near one dies in this call, but their word of that may go through it.
+  poll(finished, ranks, true, purpose, [&](int rank) {
+    return needs_far_ranks && is_near(rank) && has_died(rank) && !has_closed(rank) &&
+           reached(rank, kCallCounter) <= enqueued(rank_, kCallCounter);
+  });
 }
 
 void Board::await_cause(int rank, std::string_view purpose) const {

@@ -146,6 +146,8 @@ class Board {
   struct Word;
   struct Header;
   struct Seat;
+  /// Whether a rank has left that a wait needs, even if it is for other ranks at present.
+  using IsLost = std::function<bool(int rank)>;
 
   Header& header() const;
   Seat& seat(int rank) const;
@@ -160,11 +162,12 @@ class Board {
   std::string blame_routers() const;
   void exchange(std::span<const std::byte> mine, std::span<std::byte> all,
                 std::string_view purpose);
-  void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose) const;
+  void await(int rank, std::uint64_t& word, std::uint64_t value, std::string_view purpose,
+             const IsLost& is_lost = nullptr) const;
   /// Unless `may_close`, one of `ranks` that closes the group first has failed to do its part.
   template <class Finished>
   void poll(const Finished& finished, std::span<const int> ranks, bool may_close,
-            std::string_view purpose) const;
+            std::string_view purpose, const IsLost& is_lost = nullptr) const;
 
   device::Memory memory_;
   int rank_;

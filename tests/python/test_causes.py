@@ -76,16 +76,45 @@ def test_a_rank_killed_while_the_workspace_grows_is_named(scenario, router):
     assert "rank 1 died" in message
 
 
-def stop_the_rank_that_relays(delays):
+def lose_the_rank_that_relays(fate, delays, timeout):
     """Rank 0 no longer passes on to its node what rank 2 says, even if it has made the call."""
-    group = used_group(node=dist.get_rank() // 2, timeout=3)
+    group = used_group(node=dist.get_rank() // 2, timeout=timeout)
     if group.rank == 0:
-        conduct(f"kill -STOP {os.getpid()}")
+        conduct(f"kill -{fate} {os.getpid()}")
     time.sleep(delays[group.rank])
     return message_of_growing(group)
 
 
+def test_a_killed_rank_is_named_by_one_that_waits_for_another_node():
+    messages = run_ranks(4, lose_the_rank_that_relays, "KILL", (0, 1, 1, 1), 60, lost=[0])
+    assert all("rank 0 died" in message for message in messages[1:]), messages
+
+
+def leave_while_another_rank_is_late(nodes, fate, folder):
+    """Rank 1 stays away until rank 0 has raised, as if it too waited for rank 2 elsewhere."""
+    group = used_group(node=nodes[dist.get_rank()])
+    if group.rank == 0:
+        message = message_of_growing(group)
+        (folder / "raised").touch()
+        return message
+    if group.rank == 2:
+        if fate == "died":
+            os.kill(os.getpid(), signal.SIGKILL)
+        group.close()
+    while not (folder / "raised").exists():
+        time.sleep(0.05)
+    return None
+
+
+@pytest.mark.parametrize("nodes", [[0, 0, 0], [0, 1, 2]], ids=["near", "far"])
+@pytest.mark.parametrize("fate", ["died", "closed"])
+def test_a_late_rank_does_not_hide_one_that_has_left(nodes, fate, tmp_path):
+    arguments = nodes, fate, tmp_path
+    message = run_ranks(3, leave_while_another_rank_is_late, *arguments, lost=[2])[0]
+    assert f"rank 2 {fate}" in message
+
+
 @pytest.mark.parametrize("delays", [(0, 1, 2, 2), (1, 2, 0, 0)], ids=["near", "far"])
 def test_a_stopped_rank_is_named_on_its_node_whichever_node_times_out_first(delays):
-    message = run_ranks(4, stop_the_rank_that_relays, delays, lost=[0])[1]
+    message = run_ranks(4, lose_the_rank_that_relays, "STOP", delays, 3, lost=[0])[1]
     assert message.count("the process of rank 0 is stopped") == 1, message

@@ -3,17 +3,20 @@
 Pauses steer the ranks into each state. If they miss it, the same rank is still to be named.
 """
 
+import itertools
 import os
 import signal
 import subprocess
 import time
+from unittest import mock
 
 import pytest
 import torch.distributed as dist
 
 import seqweave
 from processes import run_ranks
-from support import qkv
+from seqweave._gloo import GlooMessenger
+from support import check, qkv
 from test_faults import message_of, process_ids
 from test_router import own_routers
 
@@ -90,20 +93,72 @@ def test_a_killed_rank_is_named_by_one_that_waits_for_another_node():
     assert all("rank 0 died" in message for message in messages[1:]), messages
 
 
+def raise_and_tell(group, folder):
+    message = message_of_growing(group)
+    (folder / "raised").touch()
+    return message
+
+
+def stay_until_raised(folder):
+    while not (folder / "raised").exists():
+        time.sleep(0.05)
+
+
+def die_while_a_neighbour_waits_for_the_network(folder):
+    group = used_group(node=dist.get_rank() // 2)
+    if group.rank == 1:
+        return raise_and_tell(group, folder)
+
+    def start(*_):
+        if group.rank == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        stay_until_raised(folder)
+        raise seqweave.GroupError("too late")
+
+    with mock.patch.object(GlooMessenger, "start", start):
+        return message_of_growing(group)
+
+
+def test_a_killed_rank_is_named_by_one_that_waits_for_the_network(tmp_path):
+    message = run_ranks(4, die_while_a_neighbour_waits_for_the_network, tmp_path, lost=[0])[1]
+    assert "rank 0 died" in message
+
+
+def die_after_the_last_call():
+    """Rank 0 has gone while rank 1 still passes rows on to rank 2."""
+    group = used_group(node=dist.get_rank() // 2)
+    whole, wait = qkv(96, 6), GlooMessenger.wait
+    own = [x.chunk(4, 1)[group.rank] for x in whole]
+    polls = itertools.count(1)
+
+    def wait_long(self, seconds):
+        """Admits the end of each exchange ten polls late."""
+        time.sleep(seconds)
+        return wait(self, seconds) and next(polls) % 10 == 0
+
+    with mock.patch.object(GlooMessenger, "wait", wait_long if group.rank == 1 else wait):
+        out = group.attention(*own, strategy="ring")
+    if group.rank == 0:
+        time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGKILL)
+    check(out, own[0], *whole[1:])
+    return True
+
+
+def test_a_neighbour_that_dies_after_its_call_does_not_fail_a_wait_for_the_network():
+    assert run_ranks(4, die_after_the_last_call, lost=[0]) == [None, True, True, True]
+
+
 def leave_while_another_rank_is_late(nodes, fate, folder):
     """Rank 1 stays away until rank 0 has raised, as if it too waited for rank 2 elsewhere."""
     group = used_group(node=nodes[dist.get_rank()])
     if group.rank == 0:
-        message = message_of_growing(group)
-        (folder / "raised").touch()
-        return message
+        return raise_and_tell(group, folder)
     if group.rank == 2:
         if fate == "died":
             os.kill(os.getpid(), signal.SIGKILL)
         group.close()
-    while not (folder / "raised").exists():
-        time.sleep(0.05)
-    return None
+    return stay_until_raised(folder)
 
 
 @pytest.mark.parametrize("nodes", [[0, 0, 0], [0, 1, 2]], ids=["near", "far"])

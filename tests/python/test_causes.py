@@ -11,20 +11,16 @@ import time
 from unittest import mock
 
 import pytest
-import torch.distributed as dist
 
 import seqweave
 from processes import run_ranks
 from seqweave._gloo import GlooMessenger
 from support import check, qkv
-from test_faults import message_of, process_ids
+from test_faults import message_of, process_ids, working_group
 from test_router import own_routers
 
-
-def used_group(**options):
-    group = seqweave.Group(device="cpu", **options)
-    group.attention(*qkv(32))
-    return group
+ONE_PAIR = ("cpu", "shm", [0, 0])
+TWO_PAIRS = ("cpu", "shm", [0, 0, 1, 1])
 
 
 def message_of_growing(group):
@@ -41,7 +37,7 @@ def conduct(*steps):
 
 
 def die_before_a_peer_opens_the_workspace():
-    group = used_group()
+    group, _ = working_group(ONE_PAIR)
     survivor, victim = process_ids()
     if group.rank == 0:
         # They take turns at the exchanges before the opening, and the victim has the last turn.
@@ -57,7 +53,7 @@ def die_before_a_peer_opens_the_workspace():
 
 
 def die_before_a_router_opens_the_workspace():
-    group = used_group()
+    group, _ = working_group(ONE_PAIR)
     group.release_memory()
     _, victim = process_ids()
     if group.rank == 0:
@@ -81,7 +77,7 @@ def test_a_rank_killed_while_the_workspace_grows_is_named(scenario, router):
 
 def lose_the_rank_that_relays(fate, delays, timeout):
     """Rank 0 no longer passes on to its node what rank 2 says, even if it has made the call."""
-    group = used_group(node=dist.get_rank() // 2, timeout=timeout)
+    group, _ = working_group(TWO_PAIRS, timeout)
     if group.rank == 0:
         conduct(f"kill -{fate} {os.getpid()}")
     time.sleep(delays[group.rank])
@@ -105,7 +101,7 @@ def stay_until_raised(folder):
 
 
 def die_while_a_neighbour_waits_for_the_network(folder):
-    group = used_group(node=dist.get_rank() // 2)
+    group, _ = working_group(TWO_PAIRS)
     if group.rank == 1:
         return raise_and_tell(group, folder)
 
@@ -126,7 +122,7 @@ def test_a_killed_rank_is_named_by_one_that_waits_for_the_network(tmp_path):
 
 def die_after_the_last_call():
     """Rank 0 has gone while rank 1 still passes rows on to rank 2."""
-    group = used_group(node=dist.get_rank() // 2)
+    group, _ = working_group(TWO_PAIRS)
     whole, wait = qkv(96, 6), GlooMessenger.wait
     own = [x.chunk(4, 1)[group.rank] for x in whole]
     polls = itertools.count(1)
@@ -151,7 +147,7 @@ def test_a_neighbour_that_dies_after_its_call_does_not_fail_a_wait_for_the_netwo
 
 def leave_while_another_rank_is_late(nodes, fate, folder):
     """Rank 1 stays away until rank 0 has raised, as if it too waited for rank 2 elsewhere."""
-    group = used_group(node=nodes[dist.get_rank()])
+    group, _ = working_group(("cpu", "shm", nodes))
     if group.rank == 0:
         return raise_and_tell(group, folder)
     if group.rank == 2:

@@ -54,7 +54,7 @@ def working_group(setting, timeout=60):
     node = nodes[dist.get_rank()]
     group = seqweave.Group(device=device, transport=transport, node=node, timeout=timeout)
     whole = qkv(96, device=device)
-    own = [x.chunk(3, 1)[group.rank] for x in whole]
+    own = [x.chunk(group.size, 1)[group.rank] for x in whole]
     check(gathered(group.attention(*own)), *whole)
     return group, own
 

@@ -84,8 +84,10 @@ def lose_the_rank_that_relays(fate, delays, timeout):
     return message_of_growing(group)
 
 
-def test_a_killed_rank_is_named_by_one_that_waits_for_another_node():
-    messages = run_ranks(4, lose_the_rank_that_relays, "KILL", (0, 1, 1, 1), 60, lost=[0])
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_a_killed_rank_is_named_by_one_that_waits_for_another_node(ranks):
+    """Without rank 3, no word at all comes from the other node."""
+    messages = run_ranks(ranks, lose_the_rank_that_relays, "KILL", (0, 1, 1, 1), 60, lost=[0])
     assert all("rank 0 died" in message for message in messages[1:]), messages
 
 

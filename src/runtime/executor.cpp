@@ -110,8 +110,13 @@ Program Executor::compile(const Problem& problem, const plan::Plan& plan,
   const auto own_part = [&](const plan::Plan& whole) {
     return runtime::compile(problem, whole, board_.rank(), context_, kernels_, processors(caller));
   };
-  return membership_.events && plan.needs_bytes == 0 ? own_part(with_downloads_in_turn(plan))
-                                                     : own_part(plan);
+  const bool has_gates = plan.needs_bytes > 0;
+  Program program =
+      membership_.events && !has_gates ? own_part(with_downloads_in_turn(plan)) : own_part(plan);
+  if (routes(has_gates)) {
+    program.job = encode_job(program, has_gates ? gating_of(program) : Gating{});
+  }
+  return program;
 }
 
 void Executor::run(Program& program, const Call& call, device::Queue& caller, Pace pace) {
@@ -170,12 +175,12 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
   }
 }
 
-void Executor::open_call(const Program& program, device::Queue& compute) {
+void Executor::open_call(Program& program, device::Queue& compute) {
   if (board_.size() == 1) {
     return;
   }
   if (is_routed()) {
-    router_->route(program, gated_ ? gating_of(program) : Gating{}, calls_);
+    router_->route(program.job, calls_);
   }
   signal(compute, kCompute, calls_ * kSignalsPerCall + kStarted);
   if (pace_ == Pace::Free) {

@@ -46,6 +46,7 @@ class Executor {
 
   /// The processors that a call on that queue would use.
   int processors(const device::Queue& caller) const;
+  /// Only this executor may run the program.
   Program compile(const Problem& problem, const plan::Plan& plan, const device::Queue& caller);
 
   /// Collective. Enqueues the program, and makes the caller's queue wait for its end. If the
@@ -80,12 +81,15 @@ class Executor {
     std::pair<std::int64_t, std::int64_t> network_bytes;
   };
 
-  bool is_routed() const { return router_ && (gated_ || membership_.fabric.has_routers); }
+  bool routes(bool has_gates) const {
+    return router_ && (has_gates || membership_.fabric.has_routers);
+  }
+  bool is_routed() const { return routes(gated_); }
   /// Whether the latest call waits for events in place of that counter.
   bool uses_event(int counter) const;
   void vacate_workspace();
   device::Queue& transfer_queue(int lane);
-  void open_call(const Program& program, device::Queue& compute);
+  void open_call(Program& program, device::Queue& compute);
   void share_needs(const Call& call, device::Queue& compute);
   void enqueue(const Program& program, const Call& call, device::Queue& compute);
   void leave_to_router(const Instruction& instruction);

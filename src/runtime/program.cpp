@@ -235,7 +235,8 @@ class Translator {
 }  // namespace
 
 std::int64_t Program::host_bytes() const {
-  std::size_t bytes = sizeof(Program) + bytes_of(footprints) + bytes_of(instructions);
+  std::size_t bytes =
+      sizeof(Program) + bytes_of(footprints) + bytes_of(instructions) + bytes_of(job);
   for (const Instruction& instruction : instructions) {
     bytes += bytes_of(instruction.waits.near) + bytes_of(instruction.waits.far) +
              bytes_of(instruction.series);

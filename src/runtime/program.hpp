@@ -83,8 +83,9 @@ struct Program {
   std::int64_t query_blocks = 0;  ///< The rank's rows of a dynamic mask.
   std::int64_t pairs = 0;         ///< Attended; 0 where only the device knows.
   std::vector<Instruction> instructions;
-  Waits ends;                ///< What the compute lane waits for last.
-  std::vector<int> putters;  ///< The ranks that put rows into this one's arena.
+  std::vector<std::byte> job;  ///< A router's part, encoded; empty if the rank issues all copies.
+  Waits ends;                  ///< What the compute lane waits for last.
+  std::vector<int> putters;    ///< The ranks that put rows into this one's arena.
   std::int64_t bytes_put_here = 0;
   device::Table<std::int32_t> row_order;  ///< `Shard::caller_rows`.
   device::Tables tables;                  ///< A run loads them if need be.

@@ -59,6 +59,11 @@ std::vector<std::byte> encode(Order order) {
   return bytes;
 }
 
+void set_call(std::span<std::byte> job, std::uint64_t call) {
+  // It is the first of a job's fields.
+  std::memcpy(job.subspan(sizeof(Head), sizeof(call)).data(), &call, sizeof(call));
+}
+
 std::optional<Order> take(std::vector<std::byte>& received) {
   Head head{};
   if (received.size() < sizeof(head)) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -35,8 +36,8 @@ struct Step {
 
 constexpr std::array kRoutedLanes = {plan::Lane::Send, plan::Lane::Receive};
 
-/// The router's part of one call. It is sent whole each time, which costs the rank less than
-/// enqueuing those copies would, and leaves the router nothing to remember or to forget.
+/// The router's part of one call. A program keeps it encoded, and it is sent whole each time, which
+/// leaves the router nothing to remember or to forget.
 struct Job {
   std::uint64_t call = 0;
   Gating gating;
@@ -46,6 +47,8 @@ struct Job {
 using Order = std::variant<Join, Open, Job>;
 
 std::vector<std::byte> encode(Order order);
+/// Changes the call of an encoded job.
+void set_call(std::span<std::byte> job, std::uint64_t call);
 /// Removes the first order from `received`, if all of it is there.
 std::optional<Order> take(std::vector<std::byte>& received);
 

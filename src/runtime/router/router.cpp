@@ -5,14 +5,8 @@
 
 namespace seqweave::runtime {
 
-void Router::route(const Program& program, const Gating& gating, std::uint64_t call) {
-  if (!has_started()) {
-    start();
-  }
-  if (!holds_workspace_) {
-    open(workspace_.handles(), "have its router open the workspace");
-  }
-  orders::Job job{.call = call, .gating = gating};
+std::vector<std::byte> encode_job(const Program& program, const Gating& gating) {
+  orders::Job job{.gating = gating};
   for (const Instruction& instruction : program.instructions) {
     const auto* const lane = std::ranges::find(orders::kRoutedLanes, instruction.lane);
     if (lane != orders::kRoutedLanes.end()) {
@@ -21,7 +15,20 @@ void Router::route(const Program& program, const Gating& gating, std::uint64_t c
            instruction.series, instruction.sequence});
     }
   }
-  send(std::move(job));
+  std::vector<std::byte> bytes = orders::encode(std::move(job));
+  bytes.shrink_to_fit();
+  return bytes;
+}
+
+void Router::route(std::span<std::byte> job, std::uint64_t call) {
+  if (!has_started()) {
+    start();
+  }
+  if (!holds_workspace_) {
+    open(workspace_.handles(), "have its router open the workspace");
+  }
+  orders::set_call(job, call);
+  send(job);
 }
 
 void Router::close_workspace() {
@@ -42,24 +49,23 @@ void Router::start() {
   const device::Properties& properties = context_.properties();
   process_.start();
   log(board.rank(), "started a router process");
-  send(orders::Join{.rank = board.rank(),
-                    .device = properties.device,
-                    .uuid = {properties.uuid.begin(), properties.uuid.end()},
-                    .board = membership_.board_handle,
-                    .processes = board.processes(),
-                    .routes = membership_.fabric.routes});
+  send(orders::encode(orders::Join{.rank = board.rank(),
+                                   .device = properties.device,
+                                   .uuid = {properties.uuid.begin(), properties.uuid.end()},
+                                   .board = membership_.board_handle,
+                                   .processes = board.processes(),
+                                   .routes = membership_.fabric.routes}));
 }
 
 void Router::open(std::vector<Handles> handles, std::string_view purpose) {
   holds_workspace_ = !handles.empty();
-  send(orders::Open{std::move(handles)});
+  send(orders::encode(orders::Open{std::move(handles)}));
   ++openings_;
   await([&] { return membership_.board.router_openings() == openings_; }, purpose);
 }
 
-void Router::send(orders::Order order) {
-  const std::vector<std::byte> bytes = orders::encode(std::move(order));
-  std::span<const std::byte> rest = bytes;
+void Router::send(std::span<const std::byte> order) {
+  std::span<const std::byte> rest = order;
   await(
       [&] {
         rest = rest.subspan(process_.socket().send_some(rest));

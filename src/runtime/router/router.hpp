@@ -8,6 +8,9 @@
 
 namespace seqweave::runtime {
 
+/// The program's send and receive lanes, for `Program::job`.
+std::vector<std::byte> encode_job(const Program& program, const Gating& gating);
+
 /// A rank's side of its router: the process that issues the copies of calls with gates, and of
 /// all calls if the fabric has routers.
 ///
@@ -22,9 +25,9 @@ class Router {
   Router(const device::Context& context, Membership& membership, const Workspace& workspace)
       : context_(context), membership_(membership), workspace_(workspace) {}
 
-  /// Hands over the program's send and receive lanes, and starts the process if need be. The router
-  /// signals those lanes as their queues would, and then `kRouted`.
-  void route(const Program& program, const Gating& gating, std::uint64_t call);
+  /// Hands over an encoded job for that call, and starts the process if need be. The router signals
+  /// the send and receive lanes as their queues would, and then `kRouted`.
+  void route(std::span<std::byte> job, std::uint64_t call);
 
   /// Makes the router let go of the workspace. The rank's calls must have ended.
   void close_workspace();
@@ -37,7 +40,7 @@ class Router {
  private:
   void start();
   void open(std::vector<Handles> handles, std::string_view purpose);
-  void send(orders::Order order);
+  void send(std::span<const std::byte> order);
   void await(const std::function<bool()>& finished, std::string_view purpose);
 
   const device::Context& context_;

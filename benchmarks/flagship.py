@@ -75,16 +75,25 @@ class Bench:
         timeline.print_busy_shares(self.ranks[count])
 
     def ablation(self) -> None:
+        columns = [self.ablation_column(count) for count in self.ranks]
         print_head("Plan", *(f"{count} ranks: GB, ms" for count in self.ranks))
+        for label in columns[0]:
+            print_row(label, *(column[label] for column in columns))
+
+    def ablation_column(self, count: int) -> dict[str, str]:
+        ranks, measures, moved = self.ranks[count], {}, {}
         for label, placed, options in ABLATION:
-            cells = []
-            for count, ranks in self.ranks.items():
-                ranks.load(
-                    self.layer, self.placed[count] if placed else self.layer.contiguous(count)
-                )
-                timing = Timing.of(ranks.checked(**options), self.repeats)
-                cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
-            print_row(label, *cells)
+            ranks.load(self.layer, self.placed[count] if placed else self.layer.contiguous(count))
+            measures[label] = ranks.checked(**options)
+            moved[label] = ranks.bytes_moved()
+        # A link's rate can drop by a quarter for seconds at a time.
+        timed = Timing.side_by_side(list(measures.values()), self.repeats, turns=4)
+        timings = dict(zip(measures, timed, strict=True))
+        cells = {label: f"{moved[label] / 1e9:.2f}, {timings[label]}" for label in timings}
+        best = min(timings[label].median for label in ("`demand`, placed", "`hybrid`, placed"))
+        for label in ("`ring`", "`ulysses`, no overlap"):
+            cells[f"Speed over {label}"] = f"{timings[label].median / best:.2f}x"
+        return cells
 
     def dynamic(self) -> None:
         shape = (common.VIDEO_TOKENS, 0, common.HEADS)

@@ -4,6 +4,7 @@ Each rank has its share of the multiprocessors, and every byte between ranks goe
 and down again.
 """
 
+import functools
 import itertools
 import os
 import tempfile
@@ -146,12 +147,14 @@ class Ranks:
         self.text = [x[:, layer.video_tokens :] for x in layer.tensors]
 
     def _caller(self, options: dict[str, Any]) -> Callable[[seqweave.Group], Outputs]:
+        """It keeps what is loaded now."""
         options = {"mask": self.layer.mask, "placement": self.placement, **options}
+        shards, text = self.shards, self.text if self.layer.text_tokens else None
 
         def call_one(group: seqweave.Group) -> Outputs:
-            if self.layer.text_tokens:
-                return group.joint_attention(*self.shards[group.rank], *self.text, **options)
-            return (group.attention(*self.shards[group.rank], **options),)
+            if text:
+                return group.joint_attention(*shards[group.rank], *text, **options)
+            return (group.attention(*shards[group.rank], **options),)
 
         return call_one
 
@@ -159,12 +162,14 @@ class Ranks:
         return self.threads.run(self._caller(options))
 
     def milliseconds(self, calls: int, **options: Any) -> list[float]:
-        """Of calls in a row, each from an idle GPU to an idle GPU.
+        return self._time(self._caller(options), calls)
+
+    def _time(self, call_one: Callable[[seqweave.Group], Outputs], calls: int) -> list[float]:
+        """The ms of calls in a row, each from an idle GPU to an idle GPU.
 
         The threads wait for the GPU themselves, as the peers' thread and a real rank do. Woken for
         each call, they would start on cold cores, one after another.
         """
-        call_one = self._caller(options)
 
         def loop(group: seqweave.Group) -> list[float]:
             idle_at = []
@@ -190,7 +195,7 @@ class Ranks:
     def checked(self, **options: Any) -> common.Measure:
         coded = options.get("wire") is not None
         self.layer.check(f"seqweave with {options}", self.answer(**options), coded)
-        return lambda calls: self.milliseconds(calls, **options)
+        return functools.partial(self._time, self._caller(options))
 
     def bytes_moved(self) -> int:
         return sum(group.stats().bytes_received for group in self.groups)

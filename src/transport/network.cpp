@@ -1,5 +1,6 @@
 #include "transport/network.hpp"
 
+#include <algorithm>
 #include <future>
 #include <thread>
 
@@ -12,6 +13,13 @@ void Peers::supervise(std::function<void()> call, std::string_view purpose) cons
   await([&] { return outcome.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready; },
         reached, purpose);
   outcome.get();
+}
+
+void Peers::await_cause(std::span<const int> ranks) const {
+  using Clock = std::chrono::steady_clock;
+  const std::chrono::duration<double> moment(std::min(1.0, timeout_seconds / 2));
+  const auto deadline = Clock::now() + moment;
+  await([&] { return Clock::now() > deadline; }, ranks, kExchanging);
 }
 
 }  // namespace seqweave::transport

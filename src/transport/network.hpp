@@ -17,8 +17,10 @@ namespace seqweave::transport {
 /// How NCCL's and NVSHMEM's ranks find each other.
 using UniqueId = std::array<std::byte, 128>;
 
-/// What a network needs of its group. Both functions throw once the group has failed.
+/// What a network needs of its group. The functions throw once the group has failed.
 struct Peers {
+  static constexpr std::string_view kExchanging = "exchange its part of the call";
+
   int rank = 0;
   int size = 1;
   double timeout_seconds = 0;
@@ -37,6 +39,9 @@ struct Peers {
   /// Waits for a library call that has no time limit of its own. It runs on another thread, which
   /// is left behind if the wait is given up, so it must own all that it uses.
   void supervise(std::function<void()> call, std::string_view purpose) const;
+  /// After a library's error in an exchange with `ranks`, which says less than its cause would:
+  /// gives the group a moment to learn of one, and throws that.
+  void await_cause(std::span<const int> ranks) const;
 };
 
 /// Moves rows between the arenas of ranks that share no memory.

@@ -100,28 +100,18 @@ class MessengerNetwork final : public MessageNetwork {
       }
     }
     const std::vector ranks(partners.begin(), partners.end());
-    std::string error;
-    auto deadline = std::chrono::steady_clock::time_point::max();
-    // After an error the group gets a moment to learn the cause, which says more than the error.
     const auto attempt = [&](const auto& step) {
       try {
-        return error.empty() ? step() : std::chrono::steady_clock::now() > deadline;
-      } catch (const GroupError& failure) {
-        error = failure.what();
-        deadline = std::chrono::steady_clock::now() + 1s;
-        return false;
+        return step();
+      } catch (const GroupError& error) {
+        peers_.await_cause(ranks);
+        fail<GroupError>("rank {} could not exchange messages with rank {} over {}: {}",
+                         peers_.rank, fmt::join(ranks, ", "), name_, error.what());
       }
     };
-    attempt([&] {
-      messenger_->start(sends, receives);
-      return true;
-    });
+    attempt([&] { messenger_->start(sends, receives); });
     peers_.await([&] { return attempt([&] { return messenger_->wait(20ms); }); }, ranks,
-                 "exchange its part of the call");
-    if (!error.empty()) {
-      fail<GroupError>("rank {} could not exchange messages with rank {} over {}: {}", peers_.rank,
-                       fmt::join(ranks, ", "), name_, error);
-    }
+                 Peers::kExchanging);
   }
 
   std::unique_ptr<Messenger> messenger_;

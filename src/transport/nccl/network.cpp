@@ -174,10 +174,7 @@ class NcclNetwork final : public MessageNetwork {
     try {
       communicator_->exchange(sends, receives, queue.stream());
     } catch (const Error&) {
-      // Such an error names no rank. The wait throws the cause, if the group learns of one.
-      const auto deadline = std::chrono::steady_clock::now() + 500ms;
-      peers_.await([&] { return std::chrono::steady_clock::now() > deadline; }, peers_.reached,
-                   "exchange its part of the call");
+      peers_.await_cause(peers_.reached);
       throw;
     }
   }

@@ -69,5 +69,5 @@ class GlooMessenger:
             started += [self._gloo.send([data], peer, _DATA_TAG) for peer, data in sends]
             for work in started:
                 work.wait(_FOREVER)
-        except RuntimeError as error:
-            self._error = str(error)
+        except Exception as error:
+            self._error = str(error) or type(error).__name__

@@ -11,6 +11,7 @@ import time
 from unittest import mock
 
 import pytest
+import torch.distributed as dist
 
 import seqweave
 from processes import run_ranks
@@ -171,3 +172,17 @@ def test_a_late_rank_does_not_hide_one_that_has_left(nodes, fate, tmp_path):
 def test_a_stopped_rank_is_named_on_its_node_whichever_node_times_out_first(delays):
     message = run_ranks(4, lose_the_rank_that_relays, "STOP", delays, 3, lost=[0])[1]
     assert message.count("the process of rank 0 is stopped") == 1, message
+
+
+def fail_to_receive(error):
+    group, _ = working_group(("cpu", "shm", [0, 1]))
+    with mock.patch.object(dist.ProcessGroupGloo, "recv", side_effect=error):
+        return message_of(lambda: group.attention(*qkv(512), strategy="ulysses"))
+
+
+@pytest.mark.parametrize(
+    ("error", "words"), [(RuntimeError("no route"), "no route"), (MemoryError(), "MemoryError")]
+)
+def test_a_network_that_fails_while_every_rank_lives_is_named(error, words):
+    for message in run_ranks(2, fail_to_receive, error):
+        assert f"over gloo: {words}" in message

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -258,12 +259,15 @@ bool Socket::receive_available(std::vector<std::byte>& bytes) const {
 
 bool Socket::becomes_ready(short events, Seconds patience) const {
   constexpr double kLongestMilliseconds = 1e9;
-  const auto milliseconds =
-      static_cast<int>(std::clamp(patience.count() * 1e3, 0.0, kLongestMilliseconds));
+  const auto start = std::chrono::steady_clock::now();
   pollfd watched{descriptor_, events, 0};
   int ready = -1;
   do {
-    ready = poll(&watched, 1, milliseconds);
+    // A profiler's signals would otherwise start the wait anew for ever.
+    const Seconds left = patience - (std::chrono::steady_clock::now() - start);
+    const double milliseconds =
+        std::clamp(std::ceil(left.count() * 1e3), 0.0, kLongestMilliseconds);
+    ready = poll(&watched, 1, static_cast<int>(milliseconds));
   } while (ready < 0 && errno == EINTR);
   return ready > 0;
 }

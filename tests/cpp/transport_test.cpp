@@ -2,16 +2,22 @@
 
 #include <gtest/gtest.h>
 #include <linux/mempolicy.h>
+#include <poll.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "transport/nccl/version.hpp"
 #include "transport/shm_folder.hpp"
+#include "transport/socket.hpp"
 
 namespace seqweave::transport {
 namespace {
@@ -74,6 +80,24 @@ TEST(ShmFolder, ListsAFileOnlyWhileItIsMappedAndNamed) {
   EXPECT_EQ(mapped_shm_files(), before);
   munmap(mapping, 1);
   close(descriptor);
+}
+
+TEST(Socket, StopsWaitingWhileSignalsKeepInterrupting) {
+  using namespace std::chrono_literals;
+  const auto [own, silent] = Socket::pair();
+  const auto previous_handler = std::signal(SIGUSR1, [](int /*number*/) {});
+  std::atomic<int> signals_left = 10'000;
+  {
+    const std::jthread profiler([&, waiter = pthread_self()](const std::stop_token& stop) {
+      while (!stop.stop_requested() && --signals_left > 0) {
+        pthread_kill(waiter, SIGUSR1);
+        std::this_thread::sleep_for(1ms);
+      }
+    });
+    EXPECT_FALSE(own.becomes_ready(POLLIN, 200ms));
+  }
+  EXPECT_GT(signals_left, 0);
+  EXPECT_NE(std::signal(SIGUSR1, previous_handler), SIG_ERR);
 }
 
 TEST(Nccl, HasNoVersionWhereItIsMissing) { EXPECT_EQ(find_nccl_version("/proc/self"), 0); }

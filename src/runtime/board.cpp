@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <optional>
@@ -31,13 +33,16 @@ void store(std::uint64_t& word, std::uint64_t value) {
   std::atomic_ref(word).store(value, std::memory_order_release);
 }
 
-/// Its letter in /proc. One that is gone counts as a zombie.
+/// Its letter in /proc, or '?' if this process has no file descriptor left to read that. One that
+/// is gone counts as a zombie.
 char state_of(int process) {
   std::ifstream file(fmt::format("/proc/{}/stat", process));
   std::string status;
-  std::getline(file, status);
-  const std::size_t name_end = status.rfind(") ");
-  return name_end == std::string::npos ? 'Z' : status[name_end + 2];
+  std::getline(file, status, '\0');
+  if (const std::size_t name_end = status.rfind(") "); name_end != std::string::npos) {
+    return status[name_end + 2];
+  }
+  return kill(process, 0) != 0 && errno == ESRCH ? 'Z' : '?';
 }
 
 }  // namespace

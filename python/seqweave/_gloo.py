@@ -59,7 +59,7 @@ class GlooMessenger:
         if self._waiter.is_alive():
             # A wait that times out fails all the others, which is the only way to end them.
             with contextlib.suppress(RuntimeError):
-                unsent = self._gloo.recv([torch.empty(1)], self._peer, _UNUSED_TAG)
+                unsent = self._gloo.recv([torch.empty(1, device="cpu")], self._peer, _UNUSED_TAG)
                 unsent.wait(datetime.timedelta(milliseconds=1))
             self._waiter.join(5)
 

@@ -34,7 +34,7 @@ def attend(
     tensors: list[torch.Tensor], seq_lens: torch.Tensor | None, scale: float | None
 ) -> list[torch.Tensor]:
     """`tensors` are q, k and v, followed by the text's if there is any."""
-    group = _group(tensors[0].device)
+    group = group_on(tensors[0].device)
     if len(tensors) > 3:
         return list(group.joint_attention(*tensors, scale=scale))
     valid = None if seq_lens is None else _unpadded(group, tensors[1].shape[1], seq_lens)
@@ -51,7 +51,7 @@ def _unpadded(group: Group, held: int, seq_lens: torch.Tensor) -> torch.Tensor |
     return positions < seq_lens.to(group.device, non_blocking=True)[:, None]
 
 
-def _group(device: torch.device) -> Group:
+def group_on(device: torch.device) -> Group:
     members = _thread_choice.members or _process_choice.members or _host_group()
     if isinstance(members, Group):
         return members

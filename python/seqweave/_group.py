@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
 
 from seqweave import _arguments, _bootstrap, _call, _core, _gather
 from seqweave._dynamic import Predictor, Rows, predicted_rows
-from seqweave._errors import Error
+from seqweave._errors import Error, GroupError
 from seqweave._gloo import GlooMessenger
 from seqweave._placement import Placement
 from seqweave._topology import Topology, core_topology
@@ -268,15 +268,12 @@ class Group:
                 _ops.gather, _ops.handle(self), x.detach(), placed, _ops.tokens_of(placed), dim
             )
             return cast(torch.Tensor, whole)
-        try:
+        with self._failing_together():
             shards = _gather.checked_shards(x, placement, dim, self.rank, self.size, self.device)
-        except BaseException as error:
-            self._abort(error)
-            raise
-        stats = None
-        with contextlib.suppress(Error):
-            stats = self.stats()
-        whole = _gather.gather(self.attention, x, shards, dim)
+            stats = None
+            with contextlib.suppress(Error):
+                stats = self.stats()
+            whole = _gather.gather(self.attention, x, shards, dim)
         self._stats_before_gather = stats
         return whole
 
@@ -307,15 +304,12 @@ class Group:
         if side is not None:
             side.wait_stream(torch.cuda.current_stream(device))
         with contextlib.nullcontext() if side is None else torch.cuda.stream(side):
-            try:
+            with self._failing_together():
                 query = _arguments.to_dlpack(_call.floats("q", q))
                 key = _arguments.to_dlpack(_call.floats("k", k))
                 valid = _call.flags("key_valid", key_valid)
                 _arguments.instance("mask", mask, Predictor)
                 options = _call.options(device, mask, scale, placement)
-            except BaseException as error:
-                self._abort(error)
-                raise
             self._core.predict(query, key, valid, options, allocate)
         if side is None:
             return predicted_rows(kept[0], mask, None)
@@ -356,3 +350,15 @@ class Group:
 
     def _abort(self, error: BaseException) -> None:
         self._core.abort(str(error) or type(error).__name__)
+
+    @contextlib.contextmanager
+    def _failing_together(self) -> Iterator[None]:
+        """Or else the others would wait for this rank, and take its next call for this one."""
+        try:
+            yield
+        except GroupError:
+            # The group knows of it, or belongs to another process.
+            raise
+        except BaseException as error:
+            self._abort(error)
+            raise

@@ -4,6 +4,7 @@ An option that would change the answer and that seqweave lacks raises ArgumentEr
 tune the original's transfers, such as `use_pack_qkv` and `head_balance_layer`, take any value.
 """
 
+import contextlib
 from typing import Any
 
 import torch
@@ -93,7 +94,7 @@ class LongContextAttention(torch.nn.Module):
     ) -> Tensor:
         _check_call(dropout_p, causal, window_size, alibi_slopes, return_attn_probs)
         _only(softcap=(softcap, 0))
-        return _attend([query, key, value], None, softmax_scale)[0]
+        return _attend(_checked([query, key, value]), None, softmax_scale)[0]
 
 
 class xFuserLongContextAttention(torch.nn.Module):  # noqa: N801
@@ -144,7 +145,9 @@ class xFuserLongContextAttention(torch.nn.Module):  # noqa: N801
         """The text's rows come back in front of or behind this rank's. `attn` keys only a cache."""
         _check_call(dropout_p, causal, window_size, alibi_slopes, return_attn_probs)
         text = _text(joint_strategy, joint_tensor_query, joint_tensor_key, joint_tensor_value)
-        return _joined(_attend([query, key, value, *text], None, softmax_scale), joint_strategy)
+        tensors = _checked([query, key, value, *text])
+        with _failing_together(query):
+            return _joined(_attend(tensors, None, softmax_scale), joint_strategy)
 
 
 def USP(  # noqa: N802
@@ -175,13 +178,15 @@ def USP(  # noqa: N802
         raise ArgumentError("attn_layer has a cache of keys for PipeFusion; expected none")
     text = _text(joint_strategy, joint_query, joint_key, joint_value)
     tensors = _checked([query, key, value, *text])
-    if _arguments.integer("kv_head_repeat", kv_head_repeat) != 1:
-        if text or tensors[1].shape[1] * kv_head_repeat != tensors[0].shape[1]:
-            expected = "the heads of query over those of key, and 1 with joint tensors"
-            _arguments.refuse("kv_head_repeat", kv_head_repeat, expected)
-        tensors[1:] = [x.repeat_interleave(kv_head_repeat, 1) for x in tensors[1:]]
-    outs = _attend([x.transpose(1, 2) for x in tensors], None, None)
-    return _joined(outs, joint_strategy).transpose(1, 2)
+    shares_keys = _arguments.integer("kv_head_repeat", kv_head_repeat) != 1
+    if shares_keys and (text or key.shape[1] * kv_head_repeat != query.shape[1]):
+        expected = "the heads of query over those of key, and 1 with joint tensors"
+        _arguments.refuse("kv_head_repeat", kv_head_repeat, expected)
+    with _failing_together(query):
+        if shares_keys:
+            tensors[1:] = [x.repeat_interleave(kv_head_repeat, 1) for x in tensors[1:]]
+        outs = _attend([x.transpose(1, 2) for x in tensors], None, None)
+        return _joined(outs, joint_strategy).transpose(1, 2)
 
 
 def distributed_attention(
@@ -203,7 +208,8 @@ def distributed_attention(
         if seq_lens.shape[0] != q.shape[0]:
             _arguments.refuse("seq_lens", seq_lens, f"a length for each of {q.shape[0]} samples")
     dtype = torch.bfloat16 if v.is_cuda and v.dtype == torch.float32 else v.dtype
-    return _attend([x.to(dtype) for x in (q, k, v)], seq_lens, None)[0].to(q.dtype)
+    with _failing_together(q):
+        return _attend([x.to(dtype) for x in (q, k, v)], seq_lens, None)[0].to(q.dtype)
 
 
 def _checked(tensors: list[Tensor]) -> list[Tensor]:
@@ -212,12 +218,19 @@ def _checked(tensors: list[Tensor]) -> list[Tensor]:
     return [_call.floats(names[at], x) for at, x in enumerate(tensors)]
 
 
+def _failing_together(query: Tensor) -> contextlib.AbstractContextManager[None]:
+    """For after the checks, so that a caller may still try an option and do without it."""
+    if torch.compiler.is_dynamo_compiling():
+        return contextlib.nullcontext()
+    return _compat_call.group_on(query.device)._failing_together()
+
+
 def _attend(tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None) -> list[Tensor]:
     if torch.compiler.is_dynamo_compiling():
         from seqweave import _ops
 
         return list(_ops.in_turn(_ops.compat_attention, _ops.detached(*tensors), seq_lens, scale))
-    return _compat_call.attend(_checked(tensors), seq_lens, scale)
+    return _compat_call.attend(tensors, seq_lens, scale)
 
 
 def _text(strategy: object, *tensors: Tensor | None) -> list[Tensor]:

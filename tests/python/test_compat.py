@@ -143,3 +143,13 @@ X = torch.zeros(1, 8, 2, 8)
 def test_what_is_lacking_raises(name, call):
     with pytest.raises(seqweave.ArgumentError, match=name):
         call()
+
+
+def test_a_refused_option_leaves_the_group_usable():
+    def call(*own):
+        with pytest.raises(seqweave.ArgumentError, match="kv_head_repeat"):
+            compat.USP(*own, kv_head_repeat=2)
+        return xdit_function(*own)
+
+    tensors = qkv(100)
+    check(torch.cat(on_shards("cpu", tensors, call), 1), *tensors)

@@ -51,6 +51,7 @@ class Bench:
         )  # fmt: skip
         for count, ranks in self.ranks.items():
             link = Link(layer.tensors[0].nbytes, layer.heads, count)
+            ranks.release_memory()
             ranks.load(layer, self.placed[count])
             measures = [
                 in_a_row(lambda link=link: peer.stock(link)),

@@ -40,9 +40,13 @@ std::int64_t count_rows(const std::vector<Parcel>& parcels) {
 }
 
 bool can_upload_in_place(const Draft& draft, int owner, const std::vector<Parcel>& parcels) {
-  // Strided copies of such rows keep a PCIe link full, but each costs 2 to 3 microseconds.
+  // Strided copies of such rows keep a PCIe link full, but each costs the link and the host 2 to 3
+  // microseconds, in which a kernel packs some megabytes.
   constexpr std::int64_t kLeastRowBytes = 128;
-  constexpr std::int64_t kLeastRunBytes = 1 << 20;
+  constexpr std::int64_t kLeastRunBytes = 2 << 20;
+  // Parcels of one run are mostly whole planes. Packing those would take the room in which later
+  // inputs set out early.
+  constexpr std::int64_t kLeastUncutBytes = 1 << 20;
   const auto is_staged = [&](const Piece* piece) {
     return draft.fabric.route(owner, piece->worker) == Route::Staged;
   };
@@ -61,7 +65,8 @@ bool can_upload_in_place(const Draft& draft, int owner, const std::vector<Parcel
       next_row = row + run.size();
     });
   }
-  return draft.builder.bytes(count_rows(parcels)) >= runs * kLeastRunBytes;
+  const std::int64_t least_bytes = runs > std::ssize(parcels) ? kLeastRunBytes : kLeastUncutBytes;
+  return draft.builder.bytes(count_rows(parcels)) >= runs * least_bytes;
 }
 
 }  // namespace seqweave::planner

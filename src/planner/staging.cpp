@@ -79,11 +79,11 @@ void lay_out(Outgoing& outgoing, const plan::Builder& builder) {
 
 /// Slices let one come down while the next goes up. Each also idles a copy engine for over 10
 /// microseconds, so their best number grows with the root of the bytes. But in simulation, slices
-/// under a seventh of a shard, or half that if exposed, only cost the host time.
+/// under a fifth of a shard, or a fourteenth if exposed, only cost the host time.
 std::int64_t count_slices(std::int64_t bytes, Slicing slicing) {
   constexpr double kUnitBytes = 2 << 20;
   const bool exposed = slicing.timing == Timing::Exposed;
-  const double least_bytes = std::max(1.0, slicing.shard_bytes / (exposed ? 14 : 7));
+  const double least_bytes = std::max(1.0, slicing.shard_bytes / (exposed ? 14 : 5));
   const auto size = static_cast<double>(bytes);
   const double best = std::min(std::sqrt(size / kUnitBytes), std::ceil(size / least_bytes));
   return std::clamp<std::int64_t>(static_cast<std::int64_t>(best), 1, exposed ? 8 : 4);

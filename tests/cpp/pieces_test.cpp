@@ -47,6 +47,30 @@ TEST(Pieces, SlicesOfInputsEndBetweenUploads) {
   EXPECT_GT(slices, 3) << "the three waves were not sliced";
 }
 
+TEST(Pieces, RunsThatAMaskCutsMustBeLongerToGoUpInPlace) {
+  constexpr std::int64_t kMegabyteRows = 4096;
+  // Every query wants every `step`-th of a shard's four blocks.
+  const auto uploads_in_place = [](std::int64_t block_rows, int step) {
+    Case layer = Case::even(2, 4 * block_rows, 1, 128);
+    std::vector<std::int32_t> starts = {0};
+    std::vector<std::int32_t> blocks;
+    for (int row = 0; row < 8; ++row) {
+      for (int block = 0; block < 8; block += step) {
+        blocks.push_back(block);
+      }
+      starts.push_back(static_cast<std::int32_t>(blocks.size()));
+    }
+    layer.mask = BlockMask::from_bsr(starts, blocks, {block_rows, block_rows});
+    const plan::Plan plan =
+        proved_plan(layer.problem(), Fabric::uniform(2, 132, Route::Staged), Strategy::Demand);
+    return is_tensor(copies_on(Lane::Send, plan).front().front().from.space());
+  };
+  EXPECT_FALSE(uploads_in_place(kMegabyteRows / 8, 1));
+  EXPECT_TRUE(uploads_in_place(kMegabyteRows / 4, 1));
+  EXPECT_FALSE(uploads_in_place(kMegabyteRows, 2));
+  EXPECT_TRUE(uploads_in_place(2 * kMegabyteRows, 2));
+}
+
 TEST(Pieces, AnOwnersQueriesKeysAndValuesTravelAsOne) {
   constexpr std::int64_t kTokensEach = 14336;
   const auto inputs = copies_on(Lane::Send, ulysses_on_eight(kTokensEach, Route::Direct)).front();

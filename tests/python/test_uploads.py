@@ -42,7 +42,7 @@ def test_strided_uploads_wait_for_the_stream(layout, head_dim):
 @needs_gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_equal_runs_at_equal_distances_up_to_the_last_row(layout):
-    block, blocks = 4096, 12
+    block, blocks = 8192, 12
     whole = torch.randn(3, 2, blocks * block, 2, 128, device="cuda").bfloat16()
     tensors = LAYOUTS[layout](whole)
     wanted = (torch.arange(blocks) + blocks // 2) % blocks | 1

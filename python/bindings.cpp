@@ -99,6 +99,7 @@ void bind_attention(nb::module_& module) {
       .def_rw("ulysses_degree", &GroupAttentionOptions::ulysses_degree)
       .def_rw("ring_degree", &GroupAttentionOptions::ring_degree)
       .def_rw("wire", &GroupAttentionOptions::wire)
+      .def_rw("keep_stats", &GroupAttentionOptions::keep_stats)
       .def("set_predictor", [](GroupAttentionOptions& self,
                                const Predictor& predictor) { self.dynamic_mask = predictor; })
       .def("set_rows", [](GroupAttentionOptions& self, const Array& keep, const BlockGrid& grid) {

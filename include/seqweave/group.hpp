@@ -44,6 +44,8 @@ struct GroupAttentionOptions : AttentionOptions {
   std::optional<int> ring_degree;
   /// "fp8" sends queries, keys and values as 8-bit floats, which loses precision.
   std::optional<std::string> wire;
+  /// For a call with a static mask or none, which `stats` is to pass over.
+  bool keep_stats = false;
 };
 
 /// Given [batch, rows, heads, key blocks].

@@ -70,6 +70,7 @@ class Options:
     ulysses_degree: int
     ring_degree: int
     wire: str
+    keep_stats: bool
     def __init__(
         self,
         mask: BlockMask | None,

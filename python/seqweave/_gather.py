@@ -6,11 +6,10 @@ so take the group's transport, stream order and fault handling, whichever those 
 
 import functools
 import zlib
-from collections.abc import Callable
 
 import torch
 
-from seqweave import _arguments
+from seqweave import _arguments, _call, _core
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError
 from seqweave._placement import Placement
@@ -53,16 +52,14 @@ def checked_shards(
     return shards
 
 
-def gather(
-    attention: Callable[..., torch.Tensor], x: torch.Tensor, shards: Shards, dim: int
-) -> torch.Tensor:
+def gather(group: _core.Group, x: torch.Tensor, shards: Shards, dim: int) -> torch.Tensor:
     ranks = len(shards.sizes)
     mine = x.detach().movedim(dim, 0)
     padded = mine.new_zeros(shards.longest, *mine.shape[1:])
     padded[: len(mine)] = mine
     if ranks > 1:
         layout = zlib.crc32(f"{padded.shape} {x.dtype}".encode(), shards.checksum)
-        parts = _all_gather(attention, padded.view(-1).view(torch.uint8), ranks, layout)
+        parts = _all_gather(group, padded.view(-1).view(torch.uint8), ranks, layout)
         if padded.numel() == 0:
             padded = padded.new_empty(ranks * shards.longest, *mine.shape[1:])
         else:
@@ -70,9 +67,7 @@ def gather(
     return padded.movedim(0, dim).index_select(dim, shards.rows)
 
 
-def _all_gather(
-    attention: Callable[..., torch.Tensor], mine: torch.Tensor, ranks: int, layout: int
-) -> torch.Tensor:
+def _all_gather(group: _core.Group, mine: torch.Tensor, ranks: int, layout: int) -> torch.Tensor:
     """Every rank's bytes in rank order. Head `h` carries those of rank `h`, one to an element."""
     blocks = max(1, -(-len(mine) // _BLOCK**2))
     values = torch.zeros(blocks * _BLOCK**2, dtype=torch.bfloat16, device=mine.device)
@@ -81,10 +76,11 @@ def _all_gather(
     keys, values = (x.view(1, -1, 1, _BLOCK).expand(-1, -1, ranks, -1) for x in (one_hot, values))
     # The core compares the ranks' scales, and so their layouts.
     scale = _LEAD + layout % 2**20
+    operands = _call.Operands(keys, keys, values, valid=None, return_lse=False)
+    options = _call.options(mine.device, _mask(ranks, blocks), scale, strategy="demand")
+    options.keep_stats = True
     try:
-        out = attention(
-            keys, keys, values, mask=_mask(ranks, blocks), scale=scale, strategy="demand"
-        )
+        group.attention(operands.core, options)
     except ArgumentError as error:
         if "ranks disagree" not in str(error):
             raise
@@ -93,7 +89,7 @@ def _all_gather(
             "which call comes next; expected the same on all"
         ) from error
     # A call that failed leaves NaN, and bytes of 255 are NaN again in every floating type.
-    parts = out[0].transpose(0, 1).nan_to_num(255).to(torch.uint8).reshape(ranks, -1)
+    parts = operands.out[0].transpose(0, 1).nan_to_num(255).to(torch.uint8).reshape(ranks, -1)
     return parts[:, : len(mine)].flatten()
 
 

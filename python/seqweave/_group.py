@@ -11,7 +11,7 @@ import torch
 
 from seqweave import _arguments, _bootstrap, _call, _core, _gather
 from seqweave._dynamic import Predictor, Rows, predicted_rows
-from seqweave._errors import Error, GroupError
+from seqweave._errors import GroupError
 from seqweave._gloo import GlooMessenger
 from seqweave._placement import Placement
 from seqweave._topology import Topology, core_topology
@@ -178,7 +178,6 @@ class Group:
             return self._trace(
                 (q, k, v), key_valid, None, mask, placement, scale, *settings, return_lse
             )
-        self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             options = _call.options(q.device, mask, scale, placement, *settings)
@@ -224,7 +223,6 @@ class Group:
             return self._trace(
                 tensors, key_valid, text_valid, mask, placement, scale, *settings, return_lse
             )
-        self._stats_before_gather = None
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
@@ -270,12 +268,7 @@ class Group:
             return cast(torch.Tensor, whole)
         with self._failing_together():
             shards = _gather.checked_shards(x, placement, dim, self.rank, self.size, self.device)
-            stats = None
-            with contextlib.suppress(Error):
-                stats = self.stats()
-            whole = _gather.gather(self.attention, x, shards, dim)
-        self._stats_before_gather = stats
-        return whole
+            return _gather.gather(self._core, x, shards, dim)
 
     def predict(
         self,
@@ -317,26 +310,18 @@ class Group:
             tensor.record_stream(side)
         return predicted_rows(kept[0], mask, side.record_event())
 
-    _stats_before_gather: Stats | None = None
-
     @functools.cached_property
     def _side_stream(self) -> torch.cuda.Stream:
         return torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
 
     def stats(self) -> Stats:
         """Describes the last call of `attention` or `joint_attention`."""
-        if self._stats_before_gather is not None:
-            return self._stats_before_gather
         stats = self._core.stats()
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
 
     def release_memory(self) -> None:
         """Frees the workspace and the cached plans. Every rank must call it."""
         self._core.release_memory()
-        if (stats := self._stats_before_gather) is not None:
-            self._stats_before_gather = dataclasses.replace(
-                stats, workspace_bytes=0, staging_bytes=0
-            )
 
     def close(self) -> None:
         """Waits for this rank's enqueued work and frees everything."""

@@ -29,8 +29,8 @@ std::string show_float(Word word) {
   return fmt::format("{}", std::bit_cast<float>(static_cast<std::uint32_t>(word)));
 }
 
-/// What must be the same on every rank. Only the last, the scale, is no part of a plan.
-constexpr std::array<Field, 16> kFields = {{{"batch", show_number},
+/// What must be the same on every rank.
+constexpr std::array<Field, 17> kFields = {{{"batch", show_number},
                                             {"heads", show_number},
                                             {"head_dim", show_number},
                                             {"type", show_type},
@@ -45,7 +45,10 @@ constexpr std::array<Field, 16> kFields = {{{"batch", show_number},
                                             {"ulysses_degree", show_degree},
                                             {"ring_degree", show_degree},
                                             {"wire", show_wire},
-                                            {"scale", show_float}}};
+                                            {"scale", show_float},
+                                            {"keep_stats", show_number}}};
+/// So many of the last fields are no part of a plan.
+constexpr int kUnplannedFields = 2;
 
 Word mask_hash(const Arguments& arguments, const AttentionOptions& options) {
   if (arguments.grid != nullptr) {
@@ -86,13 +89,14 @@ Agreement agree(runtime::Board& board, const Arguments& arguments,
        predictor_hash(arguments.predictor), options.placement ? options.placement->data().hash : 0,
        static_cast<Word>(options.overlap), static_cast<Word>(strategy),
        degree_word(options.ulysses_degree), degree_word(options.ring_degree),
-       static_cast<Word>(shape.coded_wire), std::bit_cast<std::uint32_t>(arguments.call.scale)},
+       static_cast<Word>(shape.coded_wire), std::bit_cast<std::uint32_t>(arguments.call.scale),
+       static_cast<Word>(options.keep_stats)},
       arguments.holding,
       runtime::Executor::has_process_to_itself()};
   const std::vector<Proposal> all = board.all_gather(mine, "make the call");
 
   Agreement agreement;
-  agreement.plan_key.assign(mine.fields.begin(), mine.fields.end() - 1);
+  agreement.plan_key.assign(mine.fields.begin(), mine.fields.end() - kUnplannedFields);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     for (std::size_t field = 0; field < kFields.size(); ++field) {
       if (all[rank].fields[field] != all[0].fields[field]) {

@@ -150,6 +150,7 @@ void Rank::run_predictor(Arguments& arguments, const GroupAttentionOptions& opti
   membership_->board.barrier("begin the prediction");
   runtime::Call call = arguments.call;
   call[plan::Space::Output] = {};
+  call.counts = false;
   executor_->run(program, call, caller, pace);
 }
 
@@ -168,8 +169,15 @@ void Rank::attend(const Operands& operands, const Operands* text,
   collectively([&] {
     Arguments arguments = check_arguments(operands, text, options, device_);
     arguments.shape.coded_wire = is_coded(options.wire);
+    if (options.keep_stats && options.dynamic_mask) {
+      // A router would overwrite the counts of its last such call.
+      fail("keep_stats is set with a dynamic mask; expected a static one or none");
+    }
+    arguments.call.counts = !options.keep_stats;
     const auto caller = context_->borrow_queue(options.stream);
-    stats_.reset();
+    if (!options.keep_stats) {
+      stats_.reset();
+    }
     if (arguments.predictor != nullptr) {
       run_predictor(arguments, options, *caller,
                     [&](const auto& shape) { return own_mask_rows(shape); });
@@ -177,6 +185,9 @@ void Rank::attend(const Operands& operands, const Operands* text,
     executor_->begin(*caller);
     const auto [entry, pace] = prepare(arguments, options, *caller);
     executor_->run(entry.program, arguments.call, *caller, pace);
+    if (options.keep_stats) {
+      return;
+    }
     stats_ = {.strategy = to_string(entry.strategy),
               .transport = membership_->transport,
               .kernel = executor_->kernel_name(),

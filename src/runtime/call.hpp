@@ -13,6 +13,7 @@ namespace seqweave::runtime {
 struct Call {
   std::array<Tensor, kernels::kRowTensors> tensors;  ///< By `tensor_index`; absent ones empty.
   float scale = 1.0F;
+  bool counts = true;  ///< Whether the executor's `bytes_moved` is to describe it.
 
   Tensor& operator[](plan::Space space) { return tensors[tensor_index(space)]; }
   const Tensor& operator[](plan::Space space) const { return tensors[tensor_index(space)]; }

@@ -167,7 +167,7 @@ void Executor::run(Program& program, const Call& call, device::Queue& caller, Pa
     throw;
   }
   close_call();
-  if (!program.predicts) {
+  if (call.counts) {
     counted_ = {calls_, gated_};
     if (network_) {
       counted_.network_bytes = network_->bytes_moved();
@@ -226,9 +226,8 @@ void Executor::enqueue(const Program& program, const Call& call, device::Queue& 
   const kernels::AttentionTensors attention_tensors = bind_attention(program, call, workspace_);
   const kernels::RowMemory row_memory = bind_rows(program, call, workspace_);
   const std::uint64_t base = calls_ * kSignalsPerCall;
-  transfers_.begin_call(
-      gated_ && !router_ ? gating_of(program) : Gating{},
-      program.predicts ? uncounted_ : board_.carried(board_.rank(), Carrier::Rank));
+  transfers_.begin_call(gated_ && !router_ ? gating_of(program) : Gating{},
+                        call.counts ? board_.carried(board_.rank(), Carrier::Rank) : uncounted_);
   for (const Instruction& instruction : program.instructions) {
     const int lane = static_cast<int>(instruction.lane);
     if (is_routed() && (lane == kSend || lane == kReceive)) {

@@ -65,8 +65,8 @@ class Executor {
   /// for calls that this one has enqueued.
   void release_if_device_failed();
 
-  /// The bytes that the last call sent and received; predictions do not count as calls here. Waits
-  /// until every near rank has enqueued it, or finished it if it had gates.
+  /// The bytes that the last call that `counts` sent and received. Waits until every near rank has
+  /// enqueued it, or finished it if it had gates.
   std::pair<std::int64_t, std::int64_t> bytes_moved() const;
 
   bool has_started_router() const { return router_ && router_->has_started(); }
@@ -119,7 +119,7 @@ class Executor {
   std::vector<Signal> previous_call_;  ///< Of the near ranks.
   std::vector<device::FlagValue> flags_;
   std::vector<device::StridedCopy> uploads_;
-  std::vector<Carried> uncounted_;  ///< Takes the bytes of predictions.
+  std::vector<Carried> uncounted_;  ///< Takes the bytes of calls that do not count.
 };
 
 }  // namespace seqweave::runtime

@@ -265,7 +265,6 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
   }
   Program program{.shape = plan.shape,
                   .in_place = problem.shard(rank).in_place,
-                  .predicts = plan.predicts,
                   .footprints = plan.footprints,
                   .needs_bytes = plan.needs_bytes,
                   .query_blocks = problem.shard(rank).query_blocks.size(),

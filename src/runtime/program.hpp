@@ -76,8 +76,7 @@ struct Instruction {
 /// call with the same problem.
 struct Program {
   Shape shape;
-  bool in_place = true;   ///< Whether attention may be given the caller's tensors.
-  bool predicts = false;  ///< As in the plan.
+  bool in_place = true;  ///< Whether attention may be given the caller's tensors.
   std::vector<plan::Footprint> footprints;
   std::int64_t needs_bytes = 0;
   std::int64_t query_blocks = 0;  ///< The rank's rows of a dynamic mask.

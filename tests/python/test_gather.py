@@ -41,20 +41,32 @@ def test_empty_shards(shape):
     assert all(torch.equal(out, x) for out in outs)
 
 
-def test_stats_still_describe_the_last_attention():
-    tensors = qkv(16)
-    placement = seqweave.Placement.contiguous(32, 2)
+@pytest.mark.parametrize("router", ["0", "1", "always"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_stats_still_describe_the_last_attention(device, router, dynamic, monkeypatch):
+    monkeypatch.setenv("SEQWEAVE_ROUTER", router)
+    tensors = qkv(64, device=device)
+    placement = seqweave.Placement.contiguous(128, 2)
+    # Every query wants the first block of 32 keys, which is rank 0's.
+    keep = (torch.arange(4) == 0).expand(1, 1, 4, 4)
+    rows = seqweave.masks.Rows(keep[:, :, :2].contiguous().to(device), 32)
+    mask = rows if dynamic else seqweave.BlockMask.from_dense(keep, 32)
+    block_bytes = 2 * tensors[1][:, :32].nbytes
 
     def call(group):
-        out = group.attention(*tensors, strategy="ring")
-        before = group.stats()
-        group.gather(out, placement)
-        assert group.stats() == before
+        group.gather(tensors[0], placement)
+        with pytest.raises(seqweave.Error, match="has completed none"):
+            group.stats()
+        out = group.attention(*tensors, mask=mask, strategy="demand")
+        # This one makes the workspace grow.
+        group.gather(out.repeat(1, 1, 8, 1), placement)
+        stats = group.stats()
         group.attention(*tensors, strategy="ulysses")
         assert group.stats().strategy == "ulysses"
+        return stats.bytes_sent, stats.bytes_received
 
-    with local_groups("cpu", 2) as groups:
-        on_ranks(groups, call)
+    with local_groups(device, 2) as groups:
+        assert on_ranks(groups, call) == [(block_bytes, 0), (0, block_bytes)]
 
 
 @pytest.mark.parametrize(

@@ -262,9 +262,11 @@ def test_routers_end_when_their_ranks_are_killed(tmp_path):
 def run_ahead(transport):
     """In a process of its own, so that no earlier test has loaded the kernels."""
     layers = [Layer("cuda:0", 2) for _ in range(3)]
+    placement = seqweave.Placement.contiguous(layers[0].tensors[0].shape[1], 2)
 
     def call(group):
-        group.attention(*layers[0].own(group), mask=TopK(0.5, BLOCK), strategy="demand")
+        out = group.attention(*layers[0].own(group), mask=TopK(0.5, BLOCK), strategy="demand")
+        group.gather(out, placement)
         group.predict(*layers[0].own(group)[:2], TopK(0.5, BLOCK))
         return [layer.run(group, dynamic) for layer in layers for dynamic in (True, False)]
 

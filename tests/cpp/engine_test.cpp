@@ -118,23 +118,6 @@ TEST_P(Engine, EveryRankLearnsEveryRanksNumber) {
   });
 }
 
-TEST_P(Engine, StatsAreKeptByAllRanksOrNoneAndNeverWithADynamicMask) {
-  const Numbers numbers(Case::even(2, 16, 2, 16), 1);
-  const auto context = device::open_context(device_);
-  const device::Guard active = context->activate();
-  const Numbers::Shard shard = numbers.video(*context, 0);
-  std::vector<Group> groups = make_groups(2);
-  run_on_threads(2, [&](int rank) {
-    const auto call = [&] { groups[rank].attention(shard.operands(), {.keep_stats = rank == 1}); };
-    EXPECT_PRED_FORMAT2(IsSubstring, "keep_stats is 0 on rank 0 but 1", message_of<Error>(call));
-  });
-
-  GroupAttentionOptions options{.keep_stats = true};
-  options.dynamic_mask = Predictor::top_p(1, BlockGrid(64, 64));
-  const auto call = [&] { make_groups(1)[0].attention(shard.operands(), options); };
-  EXPECT_PRED_FORMAT2(IsSubstring, "with a dynamic mask", message_of<ArgumentError>(call));
-}
-
 TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
   const Case given = Case::even(2, 16, 2, 16);
   const Numbers numbers(given, 1);
@@ -157,6 +140,23 @@ TEST_P(Engine, ABadArgumentOnOneRankFailsAllAndEndsTheGroup) {
 
 INSTANTIATE_TEST_SUITE_P(Transports, Engine, ::testing::Values("shm", "staged", "ipc"),
                          [](const auto& test) { return test.param; });
+
+TEST(KeepStats, IsForAllRanksOrNoneAndNeverWithADynamicMask) {
+  const Case given = Case::even(2, 16, 2, 16);
+  const Numbers numbers(given, 1);
+  const auto context = device::open_context(Device{});
+  const Numbers::Shard shard = numbers.video(*context, 0);
+  std::vector<Group> groups = Group::local({Device{}, Device{}});
+  run_on_threads(2, [&](int rank) {
+    const auto call = [&] { groups[rank].attention(shard.operands(), {.keep_stats = rank == 1}); };
+    EXPECT_PRED_FORMAT2(IsSubstring, "keep_stats is 0 on rank 0 but 1", message_of<Error>(call));
+  });
+
+  GroupAttentionOptions options{.keep_stats = true};
+  options.dynamic_mask = Predictor::top_p(1, BlockGrid(64, 64));
+  const auto call = [&] { Group::local({Device{}})[0].attention(shard.operands(), options); };
+  EXPECT_PRED_FORMAT2(IsSubstring, "with a dynamic mask", message_of<ArgumentError>(call));
+}
 
 }  // namespace
 }  // namespace seqweave::testing

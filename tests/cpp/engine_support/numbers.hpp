@@ -14,6 +14,7 @@ namespace seqweave::testing {
 class Numbers {
  public:
   Numbers(const Case& given, std::uint64_t seed);
+  Numbers(Case&& given, std::uint64_t seed) = delete;  ///< The case must outlive them.
 
   /// Some tokens' operands on a device. Unless `addressable`, channels are not adjacent.
   class Shard {

@@ -57,13 +57,15 @@ def test_stats_still_describe_the_last_attention(device, router, dynamic, monkey
         group.gather(tensors[0], placement)
         with pytest.raises(seqweave.Error, match="has completed none"):
             group.stats()
+        group.attention(*tensors, mask=mask, strategy="demand")
+        before = group.stats()
+        # This call's bytes are first counted after the gather, which makes the workspace grow.
         out = group.attention(*tensors, mask=mask, strategy="demand")
-        # This one makes the workspace grow.
         group.gather(out.repeat(1, 1, 8, 1), placement)
-        stats = group.stats()
+        assert group.stats() == before
         group.attention(*tensors, strategy="ulysses")
         assert group.stats().strategy == "ulysses"
-        return stats.bytes_sent, stats.bytes_received
+        return before.bytes_sent, before.bytes_received
 
     with local_groups(device, 2) as groups:
         assert on_ranks(groups, call) == [(block_bytes, 0), (0, block_bytes)]

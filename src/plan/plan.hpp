@@ -257,7 +257,8 @@ struct Plan {
   /// If copies have gates, each rank's staging memory begins with this many bytes that open them:
   /// a flag for each plane and block of keys, which the rank sets at the start of the call.
   std::int64_t needs_bytes = 0;
-  Fabric fabric;  ///< What it was written for.
+  Fabric fabric;                         ///< What it was written for.
+  std::vector<std::int64_t> shard_rows;  ///< By rank.
 
   int ranks() const { return static_cast<int>(footprints.size()); }
 };

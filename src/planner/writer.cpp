@@ -68,6 +68,9 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
   plan::Plan plan = std::move(builder).finish();
   plan.needs_bytes = inputs.needs_bytes();
   plan.fabric = fabric;
+  for (int rank = 0; rank < problem.ranks(); ++rank) {
+    plan.shard_rows.push_back(problem.shard(rank).rows);
+  }
   return plan;
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/program.hpp"
 
 #include <limits>
-#include <tuple>
 
 #include "base/fail.hpp"
 #include "runtime/ordering.hpp"
@@ -21,23 +20,6 @@ std::size_t bytes_of(const std::vector<Entry>& entries) {
   return entries.capacity() * sizeof(Entry);
 }
 
-/// Windows ask for equal runs at equal distances, and one copy of many costs what that of one does.
-void append_upload(std::vector<Upload>& uploads, const Upload& next) {
-  if (!uploads.empty()) {
-    Upload& last = uploads.back();
-    const auto kind = [](const Upload& upload) {
-      return std::tuple(upload.from.space(), upload.batch, upload.head, upload.rows);
-    };
-    const std::int64_t distance = next.first_row - last.first_row;
-    if (kind(last) == kind(next) && next.to == last.to + last.runs * last.rows * last.row_bytes &&
-        (last.runs == 1 ? distance >= last.rows : distance == last.runs * last.period_rows)) {
-      last.period_rows = distance / last.runs++;
-      return;
-    }
-  }
-  uploads.push_back(next);
-}
-
 /// Translates a plan's addresses into the tensors and rows that kernels speak of.
 class Translator {
  public:
@@ -52,7 +34,7 @@ class Translator {
 
   Work operator()(const plan::Copy& copy) const {
     if (copy.runs.front().to.space() == Space::Staging && reads_tensors(copy)) {
-      return uploads(copy);
+      return plan::list_uploads(copy, shape_, problem_.shard(rank_).rows);
     }
     if (is_tensor(copy.runs.front().from.space())) {
       return pack(copy, kernels::PackDirection::ToArena);
@@ -200,28 +182,6 @@ class Translator {
       cut_at_planes(to_arena ? run.from : run.to, to_arena ? run.to : run.from, run, runs);
     }
     return kernels_.rows->prepare_pack(runs, direction, tables_);
-  }
-
-  std::vector<Upload> uploads(const plan::Copy& copy) const {
-    std::vector<Upload> found;
-    for (const plan::CopyRun& run : copy.runs) {
-      std::vector<kernels::PackRun> parts;
-      if (is_tensor(run.from.space())) {
-        cut_at_planes(run.from, run.to, run, parts);
-      } else {
-        found.push_back({run.from, run.to, 1, run.rows * row_bytes(shape_, run.kind)});
-      }
-      for (const kernels::PackRun& part : parts) {
-        append_upload(found, {run.from,
-                              {rank_, Space::Staging, part.arena_offset_bytes},
-                              part.rows,
-                              part.row_bytes,
-                              part.batch,
-                              part.head,
-                              part.first_row});
-      }
-    }
-    return found;
   }
 
   const Problem& problem_;

@@ -7,10 +7,12 @@
 #include "kernels/attention.hpp"
 #include "kernels/prediction.hpp"
 #include "kernels/wire.hpp"
-#include "plan/plan.hpp"
+#include "plan/uploads.hpp"
 #include "runtime/transfers.hpp"
 
 namespace seqweave::runtime {
+
+using plan::Upload;
 
 /// A lane's counter is `call * kSignalsPerCall + sequence`, with calls counted from 1.
 constexpr std::uint64_t kSignalsPerCall = std::uint64_t{1} << 24U;
@@ -40,19 +42,6 @@ static_assert(tensor_index(plan::Space::Valid) == kernels::kCodedTensors);
 struct Exchange {
   std::int32_t batch;
   std::vector<Transfer> transfers;
-};
-
-/// Rows of one batch and head of a caller's tensor, or one row of the arena, going to the host.
-struct Upload {
-  plan::Address from;
-  plan::Address to;
-  std::int64_t rows = 1;
-  std::int64_t row_bytes = 0;
-  std::int64_t batch = 0;
-  std::int64_t head = 0;
-  std::int64_t first_row = 0;
-  std::int64_t runs = 1;  ///< Of `rows` each, which begin `period_rows` apart.
-  std::int64_t period_rows = 0;
 };
 
 /// Their values are sequences.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "plan/uploads.hpp"
 #include "sim/kernel_time.hpp"
 
 namespace seqweave::sim {
@@ -12,8 +13,6 @@ using plan::Lane;
 using plan::Space;
 
 constexpr double kMicrosecond = 1e-6;
-/// A strided piece of a batch of copies costs as much as this many plain ones.
-constexpr double kStridedPieces = 4;
 
 Leg leg_of(const plan::CopyRun& run) {
   if (run.to.space() == Space::Wire) {
@@ -58,6 +57,17 @@ double kernel_seconds(const plan::Operation& operation, const KernelTime& time) 
     return 0;
   }
   fail<Error>("the simulator times attention, and this plan predicts a mask");
+}
+
+/// What a copy idles its engine for, beyond its start. The engine runs plain pieces together, but
+/// starts afresh for each that it reads from the caller's tensors, since those are strided.
+double pause_seconds(const plan::Plan& plan, int rank, const plan::Copy& copy, const Rates& rates) {
+  if (!reads_tensors(copy)) {
+    return static_cast<double>(copy.runs.size()) * rates.piece_us * kMicrosecond;
+  }
+  const std::size_t pieces = list_uploads(copy, plan.shape, plan.shard_rows.at(rank)).size();
+  return (static_cast<double>(pieces) * (rates.piece_us + rates.start_us) - rates.start_us) *
+         kMicrosecond;
 }
 
 int batch_of(const plan::Operation& operation) {
@@ -108,12 +118,10 @@ TaskGraph make_tasks(const plan::Plan& plan, const TopologyData& topology) {
       task.fixed_seconds += kernel_seconds(operation, {plan.shape, topology, operation.rank});
     } else {
       const auto& copy = std::get<plan::Copy>(operation.action);
-      const double pieces =
-          static_cast<double>(copy.runs.size()) * (reads_tensors(copy) ? kStridedPieces : 1);
       add_legs(copy, plan.shape, task.legs);
-      task.fixed_seconds += pieces * rates.piece_us * kMicrosecond;
+      task.fixed_seconds += pause_seconds(plan, operation.rank, copy, rates);
       if (operation.lane == Lane::Network) {
-        calls = pieces;
+        calls = static_cast<double>(copy.runs.size());
         task.at_once = true;
         task.fixed_seconds += is_new ? rates.network_us * kMicrosecond : 0;
       } else if (on_gpu) {

@@ -128,6 +128,31 @@ TEST_F(Simulator, CallsCostHostTimeAndLatency) {
   expect_ends({0.421, 0.721});
 }
 
+TEST_F(Simulator, EachStridedPieceOfAnUploadStartsAfresh) {
+  // A row takes 1 ms, and a start 100.
+  constexpr std::int64_t kRowBytes = 10'000'000;
+  constexpr std::int64_t kShardRows = 10;
+  machine_.rates.start_us = 100'000;
+  const auto seconds = [&](Space space,
+                           std::initializer_list<std::pair<int, int>> firsts_and_rows) {
+    plan::Copy copy;
+    Address to = staging(0);
+    for (const auto& [first, rows] : firsts_and_rows) {
+      copy.runs.push_back({{0, space, first * kRowBytes}, to, rows});
+      to = to + rows * kRowBytes;
+    }
+    const plan::Plan plan = {.shape = {.heads = 3, .head_dim = kRowBytes / 2},
+                             .footprints = std::vector<plan::Footprint>(machine_.ranks()),
+                             .operations = {{0, Lane::Send, copy, {}}},
+                             .shard_rows = {kShardRows}};
+    return sim::simulate(plan, machine_).seconds;
+  };
+  EXPECT_NEAR(seconds(Space::Arena, {{0, 1}, {2, 2}, {5, 3}}), 0.106, 1e-9);
+  EXPECT_NEAR(seconds(Space::Key, {{0, 1}, {2, 2}, {5, 3}}), 0.306, 1e-9);
+  EXPECT_NEAR(seconds(Space::Key, {{0, 2}, {3, 2}, {6, 2}}), 0.106, 1e-9) << "a series is one";
+  EXPECT_NEAR(seconds(Space::Key, {{0, 30}}), 0.330, 1e-9) << "three heads are three";
+}
+
 TEST_F(Simulator, NvlinksAndNicsAreShared) {
   machine_ = round_rates(Topology::preset("p4de", 8, 2));
   write(0, 7);

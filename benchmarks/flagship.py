@@ -121,13 +121,14 @@ class Bench:
                 ranks.load(
                     layer, self.placed[count] if layer is self.layer else layer.placed(count)
                 )
-                cells, medians = [], []
+                measures, moved = [], []
                 for wire in (None, "fp8"):
-                    timing = Timing.of(ranks.checked(wire=wire), self.repeats)
-                    cells.append(f"{ranks.bytes_moved() / 1e9:.2f}, {timing}")
-                    medians.append(timing.median)
+                    measures.append(ranks.checked(wire=wire))
+                    moved.append(ranks.bytes_moved())
+                timed = Timing.side_by_side(measures, self.repeats)
+                cells = (f"{size / 1e9:.2f}, {one}" for size, one in zip(moved, timed, strict=True))
                 error = layer.relative_error(ranks.answer(wire="fp8"))
-                speed = medians[0] / medians[1]
+                speed = timed[0].median / timed[1].median
                 print_row(f"{layer.density:.3f}", count, *cells, f"{speed:.2f}x", f"{error:.1%}")
 
     def models(self) -> None:

@@ -289,8 +289,20 @@ void Board::report_exception() {
   }
 }
 
+bool Board::await_failure() const {
+  const auto deadline = Clock::now() + kMoment;
+  while (load(header().failure_written.value) == 0) {
+    if (Clock::now() > deadline) {
+      return false;
+    }
+    std::this_thread::sleep_for(100us);
+  }
+  return true;
+}
+
 void Board::forward_failure() const {
-  if (load(header().failure_written.value) != 0) {
+  // A neighbour may be half-way through writing it.
+  if (load(header().failure_claimed.value) != 0 && await_failure()) {
     const std::string_view message = header().failure.data();
     forward(Notice::Kind::Failure, std::as_bytes(std::span(message)));
   }
@@ -305,10 +317,7 @@ void Board::throw_if_failed() const {
     return;
   }
   // Rows can overtake the report of the failure, which says more.
-  const auto deadline = Clock::now() + kMoment;
-  while (load(header().failure_written.value) == 0 && Clock::now() < deadline) {
-    std::this_thread::sleep_for(1ms);
-  }
+  await_failure();
   const std::string unexplained = fmt::format(
       "the node of rank {} got rows from a node that had given up a call, and has not heard why",
       rank_);

@@ -155,6 +155,8 @@ class Board {
   void post(int rank, std::span<const std::byte> mail);
   /// Does nothing if the group has failed already.
   void write_failure(std::string_view message) const;
+  /// Waits a moment at most, and returns whether the node's failure has been written.
+  bool await_failure() const;
   /// Every rank passes the node's failure on: the one that wrote it may have lost its connection.
   void forward_failure() const;
   bool has_failed() const;

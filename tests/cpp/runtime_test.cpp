@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <barrier>
 #include <cstring>
 #include <map>
@@ -182,6 +183,33 @@ TEST(Board, AnotherRankPassesOnAFailureWhoseWriterIsCutOff) {
     EXPECT_PRED_FORMAT2(::testing::IsSubstring, "the first cause",
                         message_of<GroupError>([&] { far.throw_if_failed(); }));
   }
+}
+
+TEST(Board, RanksThatFailAtOnceEachPassOnACause) {
+  constexpr int kRounds = 2000;
+  const auto host = device::open_context(Device{});
+  std::vector<device::Memory> memories(kRounds);
+  for (device::Memory& memory : memories) {
+    memory = host->allocate(Board::bytes(2));
+    std::memset(memory.get(), 0, Board::bytes(2));
+  }
+  const std::string cause(1000, 'x');
+  std::atomic<int> arrivals = 0;
+  run_on_threads(2, [&](int rank) {
+    int causes = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      Board board = seat(memories[round], rank, 2);
+      board.forward_to(
+          [&](const runtime::Notice& notice) { causes += notice.bytes == cause.size() ? 1 : 0; });
+      // A barrier would wake one rank long after the other.
+      ++arrivals;
+      while (arrivals < 2 * (round + 1)) {
+        std::this_thread::yield();
+      }
+      board.report_failure(cause);
+    }
+    EXPECT_EQ(causes, kRounds);
+  });
 }
 
 class BrokenNetwork final : public transport::MessageNetwork {

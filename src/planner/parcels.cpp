@@ -40,7 +40,7 @@ std::int64_t count_rows(const std::vector<Parcel>& parcels) {
 }
 
 bool can_upload_in_place(const Draft& draft, int owner, const std::vector<Parcel>& parcels) {
-  // Strided copies of such rows keep a PCIe link full, but each costs the link and the host 2 to 3
+  // Strided copies of such rows keep a PCIe link full, but each costs the link and the host a few
   // microseconds, in which a kernel packs some megabytes.
   constexpr std::int64_t kLeastRowBytes = 128;
   constexpr std::int64_t kLeastRunBytes = 2 << 20;

@@ -1,7 +1,8 @@
 #include "plan/uploads.hpp"
 
-#include <algorithm>
 #include <tuple>
+
+#include "plan/planes.hpp"
 
 namespace seqweave::plan {
 namespace {
@@ -33,14 +34,10 @@ std::vector<Upload> list_uploads(const Copy& copy, const Shape& shape, std::int6
       uploads.push_back({run.from, run.to, 1, run.rows * size});
       continue;
     }
-    for (std::int64_t done = 0; done < run.rows;) {
-      const std::int64_t row = run.from.offset_bytes() / size + done;
-      const std::int64_t plane = row / shard_rows;
-      const std::int64_t rows = std::min(run.rows - done, shard_rows - row % shard_rows);
-      append_upload(uploads, {run.from, run.to + done * size, rows, size, plane / shape.heads,
-                              plane % shape.heads, row % shard_rows});
-      done += rows;
-    }
+    for_each_plane_part(run, run.from, shape, shard_rows, [&](const PlanePart& part) {
+      append_upload(uploads, {run.from, run.to + part.bytes_before, part.rows, size, part.batch,
+                              part.head, part.first_row});
+    });
   }
   return uploads;
 }

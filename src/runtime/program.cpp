@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/fail.hpp"
+#include "plan/planes.hpp"
 #include "runtime/ordering.hpp"
 #include "runtime/prediction_work.hpp"
 #include "runtime/series.hpp"
@@ -157,22 +158,18 @@ class Translator {
     return is_tensor(address.space()) ? row % plane_rows(address.space()) : row;
   }
 
-  /// A run of the plan may go on into the next plane, and those of kernels may not.
   void cut_at_planes(Address tensor, Address other, const plan::CopyRun& run,
                      std::vector<kernels::PackRun>& runs) const {
-    const std::int64_t size = row_bytes(shape_, run.kind);
-    const std::int64_t heads = run.kind == RowKind::Byte ? 1 : shape_.heads;
-    const std::int64_t tokens = plane_rows(tensor.space());
-    for (std::int64_t done = 0; done < run.rows; done += runs.back().rows) {
-      const std::int64_t row = tensor.offset_bytes() / size + done;
+    const auto add = [&](const plan::PlanePart& part) {
       runs.push_back({.tensor = tensor_index(tensor.space()),
-                      .batch = narrow(row / tokens / heads),
-                      .head = narrow(row / tokens % heads),
-                      .first_row = narrow(row % tokens),
-                      .rows = narrow(std::min(run.rows - done, tokens - row % tokens)),
-                      .row_bytes = narrow(size),
-                      .arena_offset_bytes = other.offset_bytes() + done * size});
-    }
+                      .batch = narrow(part.batch),
+                      .head = narrow(part.head),
+                      .first_row = narrow(part.first_row),
+                      .rows = narrow(part.rows),
+                      .row_bytes = narrow(row_bytes(shape_, run.kind)),
+                      .arena_offset_bytes = other.offset_bytes() + part.bytes_before});
+    };
+    plan::for_each_plane_part(run, tensor, shape_, plane_rows(tensor.space()), add);
   }
 
   Work pack(const plan::Copy& copy, kernels::PackDirection direction) const {

@@ -187,6 +187,7 @@ TEST(Board, AnotherRankPassesOnAFailureWhoseWriterIsCutOff) {
 
 TEST(Board, RanksThatFailAtOnceEachPassOnACause) {
   constexpr int kRounds = 2000;
+  // So many boards in shared memory would use up the file descriptors.
   const auto host = device::open_context(Device{});
   std::vector<device::Memory> memories(kRounds);
   for (device::Memory& memory : memories) {

@@ -39,7 +39,7 @@ def attention(
         settings = (_ops.handle(mask), scale, return_lse, kernel)
         return _ops.results(_ops.attention(_ops.detached(q, k, v), key_valid, *settings))
     operands = _call.Operands(q, k, v, key_valid, return_lse)
-    options = _call.options(q.device, mask, scale)
+    options = _call.options(q, mask, scale)
     _core.attention(operands.core, options, _arguments.instance("kernel", kernel, str))
     return operands.results()
 

@@ -11,6 +11,7 @@ Mask = BlockMask | Predictor | Rows
 
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+_DYNAMIC = (Predictor, Rows)
 
 
 def is_traced(mask: object) -> bool:
@@ -49,10 +50,10 @@ class Operands:
         self, q: object, k: object, v: object, valid: object, return_lse: object, prefix: str = ""
     ) -> None:
         query = floats(prefix + "q", q)
-        batch, tokens, heads, _ = query.shape
         self.out = _empty_like(query)
         self.lse = None
         if _arguments.instance("return_lse", return_lse, bool):
+            batch, tokens, heads, _ = query.shape
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)
         self.core = _core.Operands(
             _arguments.to_dlpack(query),
@@ -67,13 +68,14 @@ class Operands:
         return self.out if self.lse is None else (self.out, self.lse)
 
 
-def _current_stream(device: torch.device) -> int:
-    # torch.cuda.current_stream makes an object first. Compiled graphs use this call too.
-    return torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else 0
+def _current_stream(query: torch.Tensor) -> int:
+    # torch.cuda.current_stream makes an object first, and `device.type` formats a string, which is
+    # slow on cold caches. Compiled graphs use this call too.
+    return torch._C._cuda_getCurrentRawStream(query.get_device()) if query.is_cuda else 0
 
 
 def options(
-    device: torch.device,
+    query: torch.Tensor,
     mask: object,
     scale: object,
     placement: object = None,
@@ -84,9 +86,9 @@ def options(
     wire: object = None,
 ) -> _core.Options:
     core = _core.Options(
-        None if isinstance(mask, Predictor | Rows) else core_mask(mask),
+        None if isinstance(mask, _DYNAMIC) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
-        _current_stream(device),
+        _current_stream(query),
         None if placement is None else _arguments.instance("placement", placement, Placement)._core,
         _arguments.instance("strategy", strategy, str),
         _arguments.instance("overlap", overlap, bool),

@@ -77,7 +77,7 @@ def _all_gather(group: _core.Group, mine: torch.Tensor, ranks: int, layout: int)
     # The core compares the ranks' scales, and so their layouts.
     scale = _LEAD + layout % 2**20
     operands = _call.Operands(keys, keys, values, valid=None, return_lse=False)
-    options = _call.options(mine.device, _mask(ranks, blocks), scale, strategy="demand")
+    options = _call.options(mine, _mask(ranks, blocks), scale, strategy="demand")
     options.keep_stats = True
     try:
         group.attention(operands.core, options)

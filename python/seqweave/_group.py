@@ -180,7 +180,7 @@ class Group:
             )
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
-            options = _call.options(q.device, mask, scale, placement, *settings)
+            options = _call.options(q, mask, scale, placement, *settings)
         except BaseException as error:
             self._abort(error)
             raise
@@ -226,7 +226,7 @@ class Group:
         try:
             operands = _call.Operands(q, k, v, key_valid, return_lse)
             text = _call.Operands(text_q, text_k, text_v, text_valid, return_lse, "text_")
-            options = _call.options(q.device, mask, scale, placement, *settings)
+            options = _call.options(q, mask, scale, placement, *settings)
         except BaseException as error:
             self._abort(error)
             raise
@@ -302,7 +302,7 @@ class Group:
                 key = _arguments.to_dlpack(_call.floats("k", k))
                 valid = _call.flags("key_valid", key_valid)
                 _arguments.instance("mask", mask, Predictor)
-                options = _call.options(device, mask, scale, placement)
+                options = _call.options(q, mask, scale, placement)
             self._core.predict(query, key, valid, options, allocate)
         if side is None:
             return predicted_rows(kept[0], mask, None)

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "choice/choice.hpp"
+#include "choice/refinement.hpp"
 #include "machine/position.hpp"
 #include "runtime/introductions.hpp"
 
@@ -64,7 +65,9 @@ Strategist::Strategist(const Bootstrap& bootstrap, Device device, int processors
 planner::Planned Strategist::plan(const Problem& problem, const std::optional<BlockMask>& mask,
                                   const Fabric& fabric, const planner::Settings& settings) {
   if (settings.strategy != planner::Strategy::Auto) {
-    return planner::make_plan(problem, fabric, settings);
+    return choice::is_refinable(problem, settings)
+               ? choice::try_strategy(problem, fabric, *topology_, settings).planned
+               : planner::make_plan(problem, fabric, settings);
   }
   if (problem.ranks() == 1) {
     planner::check_degrees(settings, 1);

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "choice/bound.hpp"
+#include "choice/refinement.hpp"
 #include "planner/writer.hpp"
 
 namespace seqweave::choice {
@@ -19,20 +20,10 @@ struct Prospect {
   double least_seconds = 0;
 };
 
-Trial simulated(planner::Planned planned, const Topology& topology) {
-  sim::Timeline timeline = sim::simulate(planned.plan, topology.data());
-  return {std::move(planned), std::move(timeline)};
-}
-
 /// Whether to write the plan again, if it wins, rather than hold it while another is written.
 bool is_large(const plan::Plan& plan) {
   constexpr std::size_t kMostKeyRuns = 200'000;
-  std::size_t runs = 0;
-  for (const plan::Operation& operation : plan.operations) {
-    const auto* const attend = std::get_if<plan::Attend>(&operation.action);
-    runs += attend != nullptr ? attend->keys.size() : 0;
-  }
-  return runs > kMostKeyRuns;
+  return count_key_runs(plan) > kMostKeyRuns;
 }
 
 /// The simulator is too hopeful of a link that is busy throughout, and links drift. So of two times
@@ -67,6 +58,62 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
   }
   std::ranges::stable_sort(prospects, {}, &Prospect::least_seconds);
   return prospects;
+}
+
+planner::Planned write(const Problem& problem, const Fabric& fabric, const Prospect& prospect) {
+  // A torus may have to be scheduled again, to fit its memory.
+  const Strategy strategy = prospect.settings.strategy;
+  return strategy == Strategy::Ring || strategy == Strategy::Torus
+             ? planner::make_plan(problem, fabric, prospect.settings)
+             : planner::Planned{strategy, planner::write_plan(problem, fabric, prospect.schedule)};
+}
+
+Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topology& topology,
+                     const planner::Settings& settings) {
+  const std::vector<Prospect> prospects =
+      find_prospects(problem, fabric, topology.data(), settings);
+  std::optional<Trial> best;
+  double fastest_seconds = std::numeric_limits<double>::max();
+  const auto could_win = [&](double least_seconds) {
+    return !best || least_seconds < (1 - kLeastGain) * best->timeline.seconds;
+  };
+  const auto wins = [&](Trial trial) {
+    fastest_seconds = std::min(fastest_seconds, trial.timeline.seconds);
+    const bool is_best = !best || is_better(trial.timeline, best->timeline, fastest_seconds);
+    if (is_best) {
+      best = std::move(trial);
+    }
+    return is_best;
+  };
+
+  const Prospect* chosen = nullptr;
+  std::vector<Baseline> baselines;
+  for (const Prospect& prospect : prospects) {
+    if (!could_win(prospect.least_seconds)) {
+      break;
+    }
+    if (best && is_large(best->planned.plan)) {
+      best->planned.plan.operations = {};
+    }
+    Trial trial = simulated(write(problem, fabric, prospect), topology);
+    if (const auto baseline = find_baseline(problem, prospect.settings, trial)) {
+      baselines.push_back(*baseline);
+    }
+    chosen = wins(std::move(trial)) ? &prospect : chosen;
+  }
+  std::ranges::stable_sort(baselines, {}, &Baseline::least_seconds);
+  for (const Baseline& baseline : baselines) {
+    if (!could_win(baseline.least_seconds)) {
+      break;
+    }
+    if (std::optional<Trial> finer = refine(problem, fabric, topology, baseline)) {
+      wins(std::move(*finer));
+    }
+  }
+  if (best->planned.plan.operations.empty()) {
+    best->planned = write(problem, fabric, *chosen);
+  }
+  return std::move(*best);
 }
 
 Fabric first_ranks(const Fabric& fabric, int ranks) {
@@ -105,41 +152,15 @@ std::vector<Strategy> candidates(const Problem& problem, const Fabric& fabric) {
 
 Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology& topology,
                    const planner::Settings& settings) {
-  if (settings.strategy != Strategy::Auto) {
-    return simulated(planner::make_plan(problem, fabric, settings), topology);
+  if (settings.strategy == Strategy::Auto) {
+    planner::check_degrees(settings, problem.ranks());
+    return try_candidates(problem, fabric, topology, settings);
   }
-  planner::check_degrees(settings, problem.ranks());
-  const std::vector<Prospect> prospects =
-      find_prospects(problem, fabric, topology.data(), settings);
-  const auto write = [&](const Prospect& prospect) {
-    // A torus may have to be scheduled again, to fit its memory.
-    const Strategy strategy = prospect.settings.strategy;
-    return strategy == Strategy::Ring || strategy == Strategy::Torus
-               ? planner::make_plan(problem, fabric, prospect.settings)
-               : planner::Planned{strategy,
-                                  planner::write_plan(problem, fabric, prospect.schedule)};
-  };
-  std::optional<Trial> best;
-  const Prospect* chosen = nullptr;
-  double fastest_seconds = std::numeric_limits<double>::max();
-  for (const Prospect& prospect : prospects) {
-    if (best && prospect.least_seconds >= (1 - kLeastGain) * best->timeline.seconds) {
-      break;
-    }
-    if (best && is_large(best->planned.plan)) {
-      best->planned.plan.operations = {};
-    }
-    Trial trial = simulated(write(prospect), topology);
-    fastest_seconds = std::min(fastest_seconds, trial.timeline.seconds);
-    if (!best || is_better(trial.timeline, best->timeline, fastest_seconds)) {
-      best = std::move(trial);
-      chosen = &prospect;
-    }
-  }
-  if (best->planned.plan.operations.empty()) {
-    best->planned = write(*chosen);
-  }
-  return std::move(*best);
+  Trial trial = simulated(planner::make_plan(problem, fabric, settings), topology);
+  const std::optional<Baseline> baseline = find_baseline(problem, settings, trial);
+  std::optional<Trial> finer =
+      baseline ? refine(problem, fabric, topology, *baseline) : std::nullopt;
+  return std::move(finer).value_or(std::move(trial));
 }
 
 std::optional<std::string> advise_fewer_ranks(const Problem& problem,

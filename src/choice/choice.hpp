@@ -4,27 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "planner/planner.hpp"
-#include "sim/simulator.hpp"
+#include "choice/trial.hpp"
 
 // What `auto` means. All of it is a pure function of its arguments, so ranks agree without talking.
 
 namespace seqweave::choice {
 
-/// A plan with its simulated time.
-struct Trial {
-  planner::Planned planned;
-  sim::Timeline timeline;
-};
-
-/// A strategy is not tried unless it could beat the best so far by this share. Within that share of
-/// the fastest, a plan that keeps a link busy throughout gives way to one that does not.
-constexpr double kLeastGain = 0.02;
-
 /// The strategies that `auto` considers. Of two that are equally fast it takes the earlier.
 std::vector<planner::Strategy> candidates(const Problem& problem, const Fabric& fabric);
 
-/// Plans and simulates the strategy of `settings`, or for `Auto` the best candidate.
+/// Plans, simulates and refines the strategy of `settings`, or for `Auto` the best candidate.
+/// Within `kLeastGain` of the fastest, a plan that keeps a link busy throughout gives way to one
+/// that does not.
 Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology& topology,
                    const planner::Settings& settings);
 

@@ -77,4 +77,13 @@ double imbalance(const Plan& plan) {
   return total == 0 ? 1 : static_cast<double>(most) * plan.ranks() / static_cast<double>(total);
 }
 
+std::size_t count_key_runs(const Plan& plan) {
+  std::size_t runs = 0;
+  for (const Operation& operation : plan.operations) {
+    const auto* const attend = std::get_if<Attend>(&operation.action);
+    runs += attend != nullptr ? attend->keys.size() : 0;
+  }
+  return runs;
+}
+
 }  // namespace seqweave::plan

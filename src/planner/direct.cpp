@@ -101,8 +101,8 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
   schedule.group_by_owner = nodes.count() == 1 && has_whole_tiles(problem);
   for (int round = 0; round < std::ssize(rounds); ++round) {
     const bool head_start = round > 0 && round < head_starts;
-    const bool closes = cut && round > 0 && round + 1 == std::ssize(rounds) &&
-                        moves_queries(assignment, rounds[round]);
+    const bool closes =
+        cut && round + 1 == std::ssize(rounds) && moves_queries(assignment, rounds[round]);
     Tiling tiling =
         as_rows_arrive(cut ? step_ends(round, closes, head_start) : std::vector{kSlices});
     if (closes) {

@@ -44,8 +44,11 @@ void complete_degrees(Settings& settings, int ranks) {
   }
 }
 
-Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& settings) {
+Assignment assign(const Problem& problem, const Nodes& nodes, Settings settings) {
+  complete_degrees(settings, problem.ranks());
   switch (settings.strategy) {
+    case Strategy::Auto:
+      fail<Error>("the planner was given the strategy auto, which only the simulator can settle");
     case Strategy::Ulysses:
       return assign_whole_heads(problem);
     case Strategy::Hybrid:
@@ -62,9 +65,8 @@ Assignment assign(const Problem& problem, const Nodes& nodes, const Settings& se
   }
 }
 
-Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings,
-                     int squeeze) {
-  const Assignment assignment = assign(problem, Nodes(fabric), settings);
+Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Settings& settings,
+                        const Assignment& assignment, int squeeze) {
   switch (settings.strategy) {
     case Strategy::Ring:
       return schedule_ring(problem, fabric);
@@ -76,6 +78,16 @@ Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Setting
     default:
       return schedule_direct(problem, fabric, assignment, settings.overlap);
   }
+}
+
+Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings,
+                     const Assignment& assignment, int squeeze) {
+  const Strategy strategy = settings.strategy;
+  Schedule schedule = schedule_tasks(problem, fabric, settings, assignment, squeeze);
+  schedule.overlap = settings.overlap;
+  schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
+  schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
+  return schedule;
 }
 
 /// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
@@ -118,16 +130,24 @@ void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ra
 
 Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
                        int squeeze) {
-  complete_degrees(settings, problem.ranks());
-  const Strategy strategy = settings.strategy;
-  if (strategy == Strategy::Auto) {
-    fail<Error>("the planner was given the strategy auto, which only the simulator can settle");
+  return schedule_of(problem, fabric, settings, assign(problem, Nodes(fabric), settings), squeeze);
+}
+
+std::vector<Schedule> make_finer_schedules(const Problem& problem, Fabric fabric,
+                                           Settings settings) {
+  const Assignment assignment = assign(problem, Nodes(fabric), settings);
+  std::vector<Schedule> schedules;
+  // The fewer processors a launch has to fill, the finer a layer is cut. A third of them mostly
+  // gives it more rounds. With one, its first and last rounds are cut too.
+  for (const int processors : {fabric.processors, (fabric.processors + 2) / 3, 1}) {
+    fabric.processors = processors;
+    Schedule schedule = schedule_of(problem, fabric, settings, assignment, 0);
+    if (schedules.empty() || schedule != schedules.back()) {
+      schedules.push_back(std::move(schedule));
+    }
   }
-  Schedule schedule = schedule_of(problem, fabric, settings, squeeze);
-  schedule.overlap = settings.overlap;
-  schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
-  schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
-  return schedule;
+  schedules.erase(schedules.begin());
+  return schedules;
 }
 
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {

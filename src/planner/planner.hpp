@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "plan/plan.hpp"
 #include "problem/fabric.hpp"
@@ -35,12 +36,17 @@ struct Planned {
 
 struct Schedule;
 
-/// Throws if the degrees do not fit the ranks or the strategy. The next two do so too.
+/// Throws if the degrees do not fit the ranks or the strategy. The next three do so too.
 void check_degrees(Settings settings, int ranks);
 
 /// The cheap first half of `make_plan`; `write_plan` is the second. `squeeze` is for the torus.
 Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
                        int squeeze = 0);
+
+/// That schedule cuts a layer only as far as costs the kernel next to nothing. These, if there are
+/// any, do the same work in ever more launches, and so can hide more of the transfers.
+std::vector<Schedule> make_finer_schedules(const Problem& problem, Fabric fabric,
+                                           Settings settings);
 
 /// For any strategy but `Auto`, which choice/choice.hpp settles. A torus is squeezed until it needs
 /// one extra copy of each tensor.

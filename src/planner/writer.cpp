@@ -18,9 +18,9 @@ enum class Purpose : std::uint8_t { Sizing, Running };
 /// An upload to memory that the call has used before costs its readers a signal and itself a wait.
 /// This is enough for Ulysses to do without, but pinned memory is slow to get.
 std::int64_t unreused_staging_bytes(const Problem& problem) {
-  constexpr double kMostShards = 4;
+  constexpr double kShards = 4;
   constexpr double kMostBytes = 512 << 20;
-  return std::llround(std::min(kMostShards * mean_shard_bytes(problem), kMostBytes));
+  return std::llround(std::min(kShards * mean_shard_bytes(problem), kMostBytes));
 }
 
 /// `room_bytes` is how full an arena may be for inputs to set out sooner than they must. A plan for
@@ -74,10 +74,9 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
   return plan;
 }
 
-/// The most room with which the workspace stays under the four shards of plain Ulysses, if less
-/// room gets it there. States and results come on top of the room.
+/// The most room with which the workspace stays under `kMostShards`, if less room gets it there.
+/// States and results come on top of the room.
 std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
-  constexpr double kMostShards = 3.95;
   constexpr std::array kRoomShards = {2.8, 2.4, 2.0};
   // More ranks have too few heads each for that, and take long to plan.
   constexpr int kMostSizedRanks = 16;

@@ -37,6 +37,7 @@ class Simulation {
     Timeline timeline{.seconds = now_, .busiest_link = links_.bottleneck(flows_.bytes())};
     for (const int task : graph_.task_of) {
       timeline.spans.push_back(states_[task].span);
+      timeline.host_seconds = std::max(timeline.host_seconds, graph_.tasks[task].enqueued);
     }
     return timeline;
   }

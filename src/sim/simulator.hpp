@@ -17,6 +17,7 @@ struct Timeline {
   double seconds = 0;         ///< Until the last rank has finished.
   std::vector<Span> spans;    ///< By operation.
   double kernel_seconds = 0;  ///< Of the rank whose kernels take longest.
+  double host_seconds = 0;    ///< Until the last rank has enqueued everything.
   Bottleneck busiest_link;
 };
 

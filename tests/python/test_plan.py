@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import seqweave
+from conftest import needs_gpu
 from seqweave import BlockMask, Placement, Topology, masks
 from support import check, local_groups, qkv, sharded
 from test_cli import PROGRAM
@@ -48,7 +49,9 @@ def test_time_follows_whichever_resource_is_scarce():
 
 
 def test_overlap_and_peer_access_save_time():
-    settings = {**WAN, "topology": Topology.preset("pcie4", gpus=4), "strategy": "ulysses"}
+    # An A100's kernels are slow enough to hide either transport whole.
+    topology = Topology.preset("pcie4", gpus=4, card="h100")
+    settings = {**WAN, "topology": topology, "strategy": "ulysses"}
     plan = seqweave.plan(**settings)
     staged = seqweave.plan(**settings, transport="staged")
     assert plan.staging_bytes == 0 < staged.staging_bytes
@@ -86,6 +89,22 @@ def test_a_group_does_what_the_plan_says(device):
     assert {one.strategy for one in stats} == {plan.strategy}
     # The group also returned log-sum-exps: 4 bytes with each output row of 128.
     assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
+
+
+@needs_gpu
+@pytest.mark.parametrize("strategy", ["auto", "ulysses"])
+def test_a_group_cuts_a_layer_more_finely_where_that_pays(strategy):
+    tensors = qkv(3072, 12, 128, device="cuda")
+    workspaces = []
+    for call_us in (1, 1000):
+        topology = edited(Topology.preset("pcie4", gpus=2, card="rtx4090"), call_us=call_us)
+        with local_groups("cuda:0", 2, topology=topology) as groups, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            out, lse = sharded(groups, *tensors, strategy=strategy)
+            workspaces.append(groups[0].stats().workspace_bytes)
+        check(out, *tensors, lse=lse)
+    finer, coarse = workspaces
+    assert finer < coarse
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])

@@ -60,6 +60,27 @@ def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
             assert_same(run(call), expected)
 
 
+def test_tokens_that_attend_to_each_other_are_placed_on_one_node():
+    model, make_inputs = VARIANTS["flux"]()
+    inputs = make_inputs(1, 16, 16)
+    inputs["hidden_states"][0, :, 0] = torch.arange(256) / 256
+    # Quarters 0 and 2 exchange a block, as do 1 and 3.
+    keep = torch.arange(16)[:, None] // 4 == torch.arange(16) // 4
+    keep[[0, 8, 4, 12], [8, 0, 12, 4]] = True
+    mask = seqweave.BlockMask.from_dense(keep[None, None], 16)
+
+    def quarters_held(group):
+        own = seqweave.parallelize(copy.deepcopy(model), group, mask=mask)
+        held = []
+        own.x_embedder.register_forward_pre_hook(lambda _, x: held.append(x[0][0, :, 0]))
+        own(**inputs)
+        return set((held[0] * 4).long().tolist())
+
+    with local_groups("cpu", 4, nodes=[0, 0, 1, 1]) as groups:
+        first, second, *_ = on_ranks(groups, quarters_held)
+    assert first | second in ({0, 2}, {1, 3})
+
+
 def test_the_8_bit_wire_rounds_attention_a_little():
     model, make_inputs = VARIANTS[next(iter(FAMILIES))]()
     call = calling(make_inputs(*GRID))

@@ -82,16 +82,17 @@ def _has_static(masks: Sequence[LayerMask]) -> bool:
 
 
 def _lay_out(group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:
-    placement = _choose_placement(masks, math.prod(grid), group.size, leading)
+    placement = _choose_placement(masks, math.prod(grid), group, leading)
     indices = placement.indices(group.rank)
     is_whole = group.size == 1 and bool((indices.diff() > 0).all())
     return _Size(Layout(placement, indices.to(group.device), is_whole), _has_static(masks))
 
 
 def _choose_placement(
-    masks: Sequence[LayerMask], tokens: int, ranks: int, leading: int
+    masks: Sequence[LayerMask], tokens: int, group: Group, leading: int
 ) -> Placement:
     """A rank's tokens that are among the model's first `leading` come before its others."""
+    ranks = group.size
     if tokens < ranks:
         raise ArgumentError(
             f"hidden_states has {tokens} tokens; expected at least one for each of {ranks} ranks"
@@ -99,7 +100,7 @@ def _choose_placement(
     if not _has_static(masks):
         return Placement.contiguous(tokens, ranks)
     static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
-    placement = place(static, ranks, tokens=tokens)
+    placement = place(static, ranks, tokens=tokens, topology=group.topology if ranks > 1 else None)
     held = [placement.indices(rank) for rank in range(ranks)]
     if leading == 0 and all(map(len, held)):
         return placement

@@ -1,8 +1,10 @@
 add_executable(planning_benchmark heap.cpp planning.cpp)
-target_link_libraries(planning_benchmark PRIVATE seqweave_files seqweave::seqweave)
-set_target_properties(planning_benchmark PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-seqweave_settings(planning_benchmark)
+add_executable(refinement_benchmark refinement.cpp)
+foreach(target planning_benchmark refinement_benchmark)
+  target_link_libraries(${target} PRIVATE seqweave_files seqweave::seqweave)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  seqweave_settings(${target})
+endforeach()
 # GCC takes an inlined replacement of operator delete for a mismatched one.
 set_source_files_properties(heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -23,7 +23,7 @@ struct GroupOptions {
   double timeout_seconds = 60;  ///< The longest that a rank waits for another.
   /// Called now and then during a long wait. What it throws ends the call.
   std::function<void()> on_wait;
-  /// What "auto" times its candidates on, the same on every rank. By default the ranks detect it.
+  /// What plans are timed on to choose among them, the same on every rank. Detected by default.
   std::optional<Topology> topology;
   /// Called on rank 0 after a call that made a plan, if fewer ranks would be faster. That is said
   /// once for each size of the tensors.

@@ -61,7 +61,7 @@ class Group:
             memory); between nodes "nccl" or "nvshmem"; or one of each, as in "staged+nccl".
         timeout: the seconds that a rank waits for another.
         kernel: "auto", "sm90", "sm80" or "cpu".
-        topology: what the strategy "auto" times its candidates on; detected by default.
+        topology: what plans are timed on to choose among them; detected by default.
         node: by default a node is a host. Given on every rank, equal labels form one node.
     """
 

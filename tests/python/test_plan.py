@@ -92,19 +92,18 @@ def test_a_group_does_what_the_plan_says(device):
 
 
 @needs_gpu
-@pytest.mark.parametrize("strategy", ["auto", "ulysses"])
-def test_a_group_cuts_a_layer_more_finely_where_that_pays(strategy):
-    tensors = qkv(3072, 12, 128, device="cuda")
+def test_a_group_cuts_a_layer_more_finely_where_that_pays():
+    tensors = qkv(4096, 12, 128, device="cuda")
     workspaces = []
-    for call_us in (1, 1000):
+    for strategy, call_us in (("ulysses", 1000), ("ulysses", 1), ("auto", 1)):
         topology = edited(Topology.preset("pcie4", gpus=2, card="rtx4090"), call_us=call_us)
         with local_groups("cuda:0", 2, topology=topology) as groups, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             out, lse = sharded(groups, *tensors, strategy=strategy)
             workspaces.append(groups[0].stats().workspace_bytes)
         check(out, *tensors, lse=lse)
-    finer, coarse = workspaces
-    assert finer < coarse
+    coarse, finer, automatic = workspaces
+    assert automatic == finer < coarse
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])

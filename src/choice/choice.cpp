@@ -77,15 +77,6 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
   const auto could_win = [&](double least_seconds) {
     return !best || least_seconds < (1 - kLeastGain) * best->timeline.seconds;
   };
-  const auto wins = [&](Trial trial) {
-    fastest_seconds = std::min(fastest_seconds, trial.timeline.seconds);
-    const bool is_best = !best || is_better(trial.timeline, best->timeline, fastest_seconds);
-    if (is_best) {
-      best = std::move(trial);
-    }
-    return is_best;
-  };
-
   const Prospect* chosen = nullptr;
   std::vector<Baseline> baselines;
   for (const Prospect& prospect : prospects) {
@@ -99,15 +90,20 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
     if (const auto baseline = find_baseline(problem, prospect.settings, trial)) {
       baselines.push_back(*baseline);
     }
-    chosen = wins(std::move(trial)) ? &prospect : chosen;
+    fastest_seconds = std::min(fastest_seconds, trial.timeline.seconds);
+    if (!best || is_better(trial.timeline, best->timeline, fastest_seconds)) {
+      best = std::move(trial);
+      chosen = &prospect;
+    }
   }
   std::ranges::stable_sort(baselines, {}, &Baseline::least_seconds);
   for (const Baseline& baseline : baselines) {
     if (!could_win(baseline.least_seconds)) {
       break;
     }
-    if (std::optional<Trial> finer = refine(problem, fabric, topology, baseline)) {
-      wins(std::move(*finer));
+    std::optional<Trial> finer = refine(problem, fabric, topology, baseline);
+    if (finer && Costs::of(problem, *finer).beat(Costs::of(problem, *best))) {
+      best = std::move(finer);
     }
   }
   if (best->planned.plan.operations.empty()) {

@@ -8,26 +8,28 @@
 namespace seqweave::choice {
 namespace {
 
-bool has_small_workspace(const Problem& problem, const plan::Plan& plan) {
-  const auto largest = std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes);
-  return static_cast<double>(largest.arena_bytes) <=
-         planner::kMostShards * planner::mean_shard_bytes(problem);
-}
-
 /// A finer plan never wins all of it, and takes as long to write as the first.
 bool has_headroom(const Baseline& baseline) {
   constexpr double kLeastShare = 0.05;
-  static_assert(kLeastShare > 2 * kLeastGain, "auto refines all that has headroom and could win");
-  return baseline.least_seconds < (1 - kLeastShare) * baseline.seconds;
-}
-
-/// Host time counts in full, as it does where a model is bound by its host.
-bool beats(const sim::Timeline& finer, const Baseline& baseline) {
-  const double added_seconds = std::max(0.0, finer.host_seconds - baseline.host_seconds);
-  return finer.seconds + added_seconds < (1 - kLeastGain) * baseline.seconds;
+  return baseline.least_seconds < (1 - kLeastShare) * baseline.costs.seconds;
 }
 
 }  // namespace
+
+Costs Costs::of(const Problem& problem, const Trial& trial) {
+  const auto largest =
+      std::ranges::max(trial.planned.plan.footprints, {}, &plan::Footprint::arena_bytes);
+  return {trial.timeline.seconds, trial.timeline.host_seconds,
+          static_cast<double>(largest.arena_bytes) <=
+              planner::kMostShards * planner::mean_shard_bytes(problem)};
+}
+
+bool Costs::beat(const Costs& other) const {
+  // Host time counts in full, as it does where a model is bound by its host.
+  const double added_seconds = std::max(0.0, host_seconds - other.host_seconds);
+  return seconds + added_seconds < (1 - kLeastGain) * other.seconds &&
+         (has_small_workspace || !other.has_small_workspace);
+}
 
 bool is_refinable(const Problem& problem, const planner::Settings& settings) {
   // More ranks take long to plan.
@@ -42,9 +44,8 @@ std::optional<Baseline> find_baseline(const Problem& problem, const planner::Set
   // Larger plans take tenths of a second each.
   constexpr std::size_t kMostKeyRuns = 1'500'000;
   const auto& [planned, timeline] = trial;
-  const Baseline baseline = {settings, timeline.seconds, timeline.host_seconds,
-                             std::max(timeline.kernel_seconds, timeline.busiest_link.seconds),
-                             has_small_workspace(problem, planned.plan)};
+  const Baseline baseline = {settings, Costs::of(problem, trial),
+                             std::max(timeline.kernel_seconds, timeline.busiest_link.seconds)};
   const bool is_worth_trying = is_refinable(problem, settings) && has_headroom(baseline) &&
                                count_key_runs(planned.plan) <= kMostKeyRuns;
   return is_worth_trying ? std::optional(baseline) : std::nullopt;
@@ -56,10 +57,8 @@ std::optional<Trial> refine(const Problem& problem, const Fabric& fabric, const 
   for (const auto& schedule : planner::make_finer_schedules(problem, fabric, baseline.settings)) {
     Trial finer = simulated(
         {baseline.settings.strategy, planner::write_plan(problem, fabric, schedule)}, topology);
-    if (beats(finer.timeline, baseline) &&
-        (!baseline.has_small_workspace || has_small_workspace(problem, finer.planned.plan))) {
-      baseline.seconds = finer.timeline.seconds;
-      baseline.host_seconds = finer.timeline.host_seconds;
+    if (const Costs costs = Costs::of(problem, finer); costs.beat(baseline.costs)) {
+      baseline.costs = costs;
       best = std::move(finer);
     }
     if (!has_headroom(baseline)) {

@@ -8,13 +8,22 @@
 
 namespace seqweave::choice {
 
-/// What a finer plan has to beat.
-struct Baseline {
-  planner::Settings settings;
+struct Costs {
   double seconds = 0;
   double host_seconds = 0;
+  bool has_small_workspace = false;  ///< Whether it is within `planner::kMostShards`.
+
+  static Costs of(const Problem& problem, const Trial& trial);
+
+  /// Whether these save enough time to pay for their host time, and keep a small workspace small.
+  bool beat(const Costs& other) const;
+};
+
+/// All that refining a plan needs of it.
+struct Baseline {
+  planner::Settings settings;
+  Costs costs;
   double least_seconds = 0;  ///< Of its kernels or its busiest link, which no cut shortens.
-  bool has_small_workspace = false;
 };
 
 /// If not, `find_baseline` finds none.
@@ -24,8 +33,7 @@ bool is_refinable(const Problem& problem, const planner::Settings& settings);
 std::optional<Baseline> find_baseline(const Problem& problem, const planner::Settings& settings,
                                       const Trial& trial);
 
-/// A finer plan, if one hides enough more of the transfers to pay for its host time, and does not
-/// take the workspace past `planner::kMostShards`.
+/// The best finer plan, if any beats the baseline's costs.
 std::optional<Trial> refine(const Problem& problem, const Fabric& fabric, const Topology& topology,
                             Baseline baseline);
 

@@ -123,6 +123,10 @@ std::string compare_with_others(const LayerPlanData& data, const std::vector<Can
     return fmt::format("{} was asked for; the best other, {}, takes {:.2f} times as long.",
                        chosen.strategy, other->strategy, ratio);
   }
+  if (ratio < 1 - choice::kLeastGain) {
+    return fmt::format("{} takes {:.2f} times as long as {}, but needs more host time or memory.",
+                       other->strategy, ratio, chosen.strategy);
+  }
   if (ratio < 1 + choice::kLeastGain) {
     return fmt::format("{} is as fast as any, to within {:.0f}%, and so is {}.", chosen.strategy,
                        100 * choice::kLeastGain, other->strategy);

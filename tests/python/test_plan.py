@@ -91,6 +91,17 @@ def test_a_group_does_what_the_plan_says(device):
     assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
 
 
+def test_a_finer_plan_of_another_strategy_must_pay_for_its_memory_and_host_time():
+    layer = {"tokens": 32760, "head_dim": 128, "topology": Topology.preset("nvswitch")}
+    plan = seqweave.plan(**layer, heads=40)
+    shard_bytes = 32760 * 40 * 128 * 2 / 8
+    assert plan.workspace_bytes < 4 * shard_bytes < plan.candidates[0].workspace_bytes
+    plan = seqweave.plan(**layer, heads=12)
+    fastest = plan.candidates[0]
+    assert fastest.predicted_seconds < 0.98 * plan.predicted_seconds
+    assert re.match(f"{fastest.strategy} takes 0.9. times as long as {plan.strategy}", plan.reason)
+
+
 @needs_gpu
 def test_a_group_cuts_a_layer_more_finely_where_that_pays():
     tensors = qkv(4096, 12, 128, device="cuda")

@@ -17,10 +17,8 @@ bool has_headroom(const Baseline& baseline) {
 }  // namespace
 
 Costs Costs::of(const Problem& problem, const Trial& trial) {
-  const auto largest =
-      std::ranges::max(trial.planned.plan.footprints, {}, &plan::Footprint::arena_bytes);
   return {trial.timeline.seconds, trial.timeline.host_seconds,
-          static_cast<double>(largest.arena_bytes) <=
+          static_cast<double>(workspace_bytes(trial.planned.plan)) <=
               planner::kMostShards * planner::mean_shard_bytes(problem)};
 }
 

@@ -77,6 +77,10 @@ double imbalance(const Plan& plan) {
   return total == 0 ? 1 : static_cast<double>(most) * plan.ranks() / static_cast<double>(total);
 }
 
+std::int64_t workspace_bytes(const Plan& plan) {
+  return std::ranges::max(plan.footprints, {}, &Footprint::arena_bytes).arena_bytes;
+}
+
 std::size_t count_key_runs(const Plan& plan) {
   std::size_t runs = 0;
   for (const Operation& operation : plan.operations) {

@@ -275,6 +275,8 @@ std::vector<Load> loads(const Plan& plan);
 std::int64_t bytes_moved(const Plan& plan);
 /// The busiest rank's pairs over the mean.
 double imbalance(const Plan& plan);
+/// The largest arena of a rank.
+std::int64_t workspace_bytes(const Plan& plan);
 /// Of all launches. They are most of a large plan.
 std::size_t count_key_runs(const Plan& plan);
 

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "planner/hybrid.hpp"
 #include "planner/mesh.hpp"
@@ -107,7 +108,7 @@ bool has_one_copy_of_each(const Problem& problem, const plan::Plan& plan) {
   for (int rank = 0; rank < problem.ranks(); ++rank) {
     tokens = std::max(tokens, problem.shard(rank).rows + plan.shape.text_tokens);
   }
-  return std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes <=
+  return workspace_bytes(plan) <=
          4 * tokens * plan.shape.planes() * row_bytes(plan.shape, plan::RowKind::Elements) +
              state_rows * row_bytes(plan.shape, plan::RowKind::State);
 }
@@ -139,7 +140,8 @@ std::vector<Schedule> make_finer_schedules(const Problem& problem, Fabric fabric
   std::vector<Schedule> schedules;
   // The fewer processors a launch has to fill, the finer a layer is cut. A third of them mostly
   // gives it more rounds. With one, its first and last rounds are cut too.
-  for (const int processors : {fabric.processors, (fabric.processors + 2) / 3, 1}) {
+  const auto third = static_cast<int>(ceil_div(fabric.processors, 3));
+  for (const int processors : {fabric.processors, third, 1}) {
     fabric.processors = processors;
     Schedule schedule = schedule_of(problem, fabric, settings, assignment, 0);
     if (schedules.empty() || schedule != schedules.back()) {

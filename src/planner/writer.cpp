@@ -89,8 +89,7 @@ std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Sch
   for (const double shards : kRoomShards) {
     const std::int64_t room_bytes = std::llround(shards * shard_bytes);
     const plan::Plan sized = write_steps(problem, fabric, schedule, room_bytes, Purpose::Sizing);
-    const auto largest = std::ranges::max(sized.footprints, {}, &plan::Footprint::arena_bytes);
-    const double excess = static_cast<double>(largest.arena_bytes) / shard_bytes - kMostShards;
+    const double excess = static_cast<double>(workspace_bytes(sized)) / shard_bytes - kMostShards;
     if (excess <= 0) {
       return room_bytes;
     }

@@ -104,8 +104,8 @@ Candidate summarise(const choice::Trial& trial, const Fabric& fabric) {
       candidate.inter_node_bytes += fabric.nodes[from] == fabric.nodes[to] ? 0 : bytes;
     }
   }
+  candidate.workspace_bytes = workspace_bytes(plan);
   for (const plan::Footprint& footprint : plan.footprints) {
-    candidate.workspace_bytes = std::max(candidate.workspace_bytes, footprint.arena_bytes);
     candidate.staging_bytes = std::max(candidate.staging_bytes, footprint.staging_bytes);
   }
   return candidate;

@@ -47,7 +47,6 @@ class WanOnPcie {
     const auto& footprints = trial.planned.plan.footprints;
     const auto largest = std::ranges::max(footprints, {}, &plan::Footprint::arena_bytes);
     return static_cast<double>(largest.arena_bytes * fabric_.ranks) /
-
            static_cast<double>(kTokens * problem_.shape().heads * kHeadDim * 2);
   }
 

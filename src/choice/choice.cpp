@@ -15,7 +15,7 @@ namespace {
 using planner::Strategy;
 
 struct Prospect {
-  planner::Settings settings;
+  planner::Planner planner;
   planner::Schedule schedule;  ///< Empty for the ring, which is bounded without one.
   double least_seconds = 0;
 };
@@ -43,11 +43,11 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
   std::vector<Prospect> prospects;
   for (const Strategy strategy : candidates(problem, fabric)) {
     settings.strategy = strategy;
-    Prospect prospect{settings};
+    Prospect prospect{planner::Planner(problem, fabric, settings)};
     if (strategy == Strategy::Ring) {
       prospect.least_seconds = least_ring_seconds(problem, fabric, topology);
     } else {
-      prospect.schedule = planner::make_schedule(problem, fabric, settings);
+      prospect.schedule = prospect.planner.schedule();
       prospect.least_seconds = least_seconds(problem, fabric, topology, prospect.schedule);
     }
     // Hybrid often comes down to one of the others.
@@ -62,9 +62,9 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
 
 planner::Planned write(const Problem& problem, const Fabric& fabric, const Prospect& prospect) {
   // A torus may have to be scheduled again, to fit its memory.
-  const Strategy strategy = prospect.settings.strategy;
+  const Strategy strategy = prospect.planner.settings().strategy;
   return strategy == Strategy::Ring || strategy == Strategy::Torus
-             ? planner::make_plan(problem, fabric, prospect.settings)
+             ? prospect.planner.plan()
              : planner::Planned{strategy, planner::write_plan(problem, fabric, prospect.schedule)};
 }
 
@@ -87,7 +87,7 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
       best->planned.plan.operations = {};
     }
     Trial trial = simulated(write(problem, fabric, prospect), topology);
-    if (const auto baseline = find_baseline(problem, prospect.settings, trial)) {
+    if (const auto baseline = find_baseline(prospect.planner, trial)) {
       baselines.push_back(*baseline);
     }
     fastest_seconds = std::min(fastest_seconds, trial.timeline.seconds);
@@ -101,7 +101,7 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
     if (!could_win(baseline.least_seconds)) {
       break;
     }
-    std::optional<Trial> finer = refine(problem, fabric, topology, baseline);
+    std::optional<Trial> finer = refine(baseline, topology);
     if (finer && Costs::of(problem, *finer).beat(Costs::of(problem, *best))) {
       best = std::move(finer);
     }
@@ -152,10 +152,10 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
     planner::check_degrees(settings, problem.ranks());
     return try_candidates(problem, fabric, topology, settings);
   }
-  Trial trial = simulated(planner::make_plan(problem, fabric, settings), topology);
-  const std::optional<Baseline> baseline = find_baseline(problem, settings, trial);
-  std::optional<Trial> finer =
-      baseline ? refine(problem, fabric, topology, *baseline) : std::nullopt;
+  const planner::Planner planner(problem, fabric, settings);
+  Trial trial = simulated(planner.plan(), topology);
+  const std::optional<Baseline> baseline = find_baseline(planner, trial);
+  std::optional<Trial> finer = baseline ? refine(*baseline, topology) : std::nullopt;
   return std::move(finer).value_or(std::move(trial));
 }
 

@@ -37,24 +37,26 @@ bool is_refinable(const Problem& problem, const planner::Settings& settings) {
   return settings.overlap && !is_gated && problem.ranks() > 1 && problem.ranks() <= kMostRanks;
 }
 
-std::optional<Baseline> find_baseline(const Problem& problem, const planner::Settings& settings,
-                                      const Trial& trial) {
+std::optional<Baseline> find_baseline(const planner::Planner& planner, const Trial& trial) {
   // Larger plans take tenths of a second each.
   constexpr std::size_t kMostKeyRuns = 1'500'000;
   const auto& [planned, timeline] = trial;
-  const Baseline baseline = {settings, Costs::of(problem, trial),
+  const Baseline baseline = {&planner, Costs::of(planner.problem(), trial),
                              std::max(timeline.kernel_seconds, timeline.busiest_link.seconds)};
-  const bool is_worth_trying = is_refinable(problem, settings) && has_headroom(baseline) &&
+  const bool is_worth_trying = is_refinable(planner.problem(), planner.settings()) &&
+                               has_headroom(baseline) &&
                                count_key_runs(planned.plan) <= kMostKeyRuns;
   return is_worth_trying ? std::optional(baseline) : std::nullopt;
 }
 
-std::optional<Trial> refine(const Problem& problem, const Fabric& fabric, const Topology& topology,
-                            Baseline baseline) {
+std::optional<Trial> refine(Baseline baseline, const Topology& topology) {
+  const planner::Planner& planner = *baseline.planner;
+  const Problem& problem = planner.problem();
   std::optional<Trial> best;
-  for (const auto& schedule : planner::make_finer_schedules(problem, fabric, baseline.settings)) {
+  for (const auto& schedule : planner.finer_schedules()) {
     Trial finer = simulated(
-        {baseline.settings.strategy, planner::write_plan(problem, fabric, schedule)}, topology);
+        {planner.settings().strategy, planner::write_plan(problem, planner.fabric(), schedule)},
+        topology);
     if (const Costs costs = Costs::of(problem, finer); costs.beat(baseline.costs)) {
       baseline.costs = costs;
       best = std::move(finer);

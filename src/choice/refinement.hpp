@@ -21,7 +21,7 @@ struct Costs {
 
 /// All that refining a plan needs of it.
 struct Baseline {
-  planner::Settings settings;
+  const planner::Planner* planner = nullptr;
   Costs costs;
   double least_seconds = 0;  ///< Of its kernels or its busiest link, which no cut shortens.
 };
@@ -29,12 +29,10 @@ struct Baseline {
 /// If not, `find_baseline` finds none.
 bool is_refinable(const Problem& problem, const planner::Settings& settings);
 
-/// Of the trial of what `make_plan` gives for `settings`. None if a finer plan is not worth trying.
-std::optional<Baseline> find_baseline(const Problem& problem, const planner::Settings& settings,
-                                      const Trial& trial);
+/// Of the trial of the planner's plan. None if a finer plan is not worth trying.
+std::optional<Baseline> find_baseline(const planner::Planner& planner, const Trial& trial);
 
 /// The best finer plan, if any beats the baseline's costs.
-std::optional<Trial> refine(const Problem& problem, const Fabric& fabric, const Topology& topology,
-                            Baseline baseline);
+std::optional<Trial> refine(Baseline baseline, const Topology& topology);
 
 }  // namespace seqweave::choice

@@ -81,16 +81,6 @@ Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Sett
   }
 }
 
-Schedule schedule_of(const Problem& problem, const Fabric& fabric, const Settings& settings,
-                     const Assignment& assignment, int squeeze) {
-  const Strategy strategy = settings.strategy;
-  Schedule schedule = schedule_tasks(problem, fabric, settings, assignment, squeeze);
-  schedule.overlap = settings.overlap;
-  schedule.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
-  schedule.gate_keys = strategy == Strategy::Demand && problem.is_dynamic() && problem.ranks() > 1;
-  return schedule;
-}
-
 /// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
 /// softmax states that a launch continues.
 bool has_one_copy_of_each(const Problem& problem, const plan::Plan& plan) {
@@ -129,42 +119,56 @@ std::string to_string(Strategy strategy) {
 
 void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ranks); }
 
-Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
-                       int squeeze) {
-  return schedule_of(problem, fabric, settings, assign(problem, Nodes(fabric), settings), squeeze);
-}
+Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings)
+    : problem_(&problem),
+      fabric_(&fabric),
+      settings_(settings),
+      assignment_(assign(problem, Nodes(fabric), settings)) {}
 
-std::vector<Schedule> make_finer_schedules(const Problem& problem, Fabric fabric,
-                                           Settings settings) {
-  const Assignment assignment = assign(problem, Nodes(fabric), settings);
+Schedule Planner::schedule(int squeeze) const { return schedule_on(fabric(), squeeze); }
+
+std::vector<Schedule> Planner::finer_schedules() const {
+  Fabric smaller = fabric();
   std::vector<Schedule> schedules;
   // The fewer processors a launch has to fill, the finer a layer is cut. A third of them mostly
   // gives it more rounds. With one, its first and last rounds are cut too.
-  const auto third = static_cast<int>(ceil_div(fabric.processors, 3));
-  for (const int processors : {fabric.processors, third, 1}) {
-    fabric.processors = processors;
-    Schedule schedule = schedule_of(problem, fabric, settings, assignment, 0);
-    if (schedules.empty() || schedule != schedules.back()) {
-      schedules.push_back(std::move(schedule));
+  const auto third = static_cast<int>(ceil_div(fabric().processors, 3));
+  for (const int processors : {fabric().processors, third, 1}) {
+    smaller.processors = processors;
+    Schedule cut = schedule_on(smaller, 0);
+    if (schedules.empty() || cut != schedules.back()) {
+      schedules.push_back(std::move(cut));
     }
   }
   schedules.erase(schedules.begin());
   return schedules;
 }
 
-Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
+Planned Planner::plan() const {
   constexpr int kMostSqueeze = 3;
-  const int nodes = Nodes(fabric).count();
+  const int nodes = Nodes(fabric()).count();
   // With fewer planes than nodes, rings span nodes and every node needs the same keys.
-  const bool is_bounded = settings.strategy == Strategy::Torus && settings.overlap && nodes > 1 &&
-                          problem.shape().planes() >= nodes;
+  const bool is_bounded = settings_.strategy == Strategy::Torus && settings_.overlap && nodes > 1 &&
+                          problem().shape().planes() >= nodes;
   for (int squeeze = 0;; ++squeeze) {
-    plan::Plan plan =
-        write_plan(problem, fabric, make_schedule(problem, fabric, settings, squeeze));
-    if (!is_bounded || squeeze == kMostSqueeze || has_one_copy_of_each(problem, plan)) {
-      return {settings.strategy, std::move(plan)};
+    plan::Plan written = write_plan(problem(), fabric(), schedule(squeeze));
+    if (!is_bounded || squeeze == kMostSqueeze || has_one_copy_of_each(problem(), written)) {
+      return {settings_.strategy, std::move(written)};
     }
   }
+}
+
+Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
+  const Strategy strategy = settings_.strategy;
+  Schedule made = schedule_tasks(problem(), fabric, settings_, assignment_, squeeze);
+  made.overlap = settings_.overlap;
+  made.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
+  made.gate_keys = strategy == Strategy::Demand && problem().is_dynamic() && problem().ranks() > 1;
+  return made;
+}
+
+Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings) {
+  return Planner(problem, fabric, settings).plan();
 }
 
 }  // namespace seqweave::planner

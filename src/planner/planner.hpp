@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/plan.hpp"
+#include "planner/assignment.hpp"
 #include "problem/fabric.hpp"
 #include "problem/problem.hpp"
 
@@ -36,20 +37,39 @@ struct Planned {
 
 struct Schedule;
 
-/// Throws if the degrees do not fit the ranks or the strategy. The next three do so too.
+/// Throws if the degrees do not fit the ranks or the strategy.
 void check_degrees(Settings settings, int ranks);
 
-/// The cheap first half of `make_plan`; `write_plan` is the second. `squeeze` is for the torus.
-Schedule make_schedule(const Problem& problem, const Fabric& fabric, Settings settings,
-                       int squeeze = 0);
+/// Who attends what under one strategy, and the schedules for that. The problem and the fabric must
+/// outlive it.
+class Planner {
+ public:
+  /// For any strategy but `Auto`, which choice/choice.hpp settles. Checks the degrees.
+  Planner(const Problem& problem, const Fabric& fabric, Settings settings);
 
-/// That schedule cuts a layer only as far as costs the kernel next to nothing. These, if there are
-/// any, do the same work in ever more launches, and so can hide more of the transfers.
-std::vector<Schedule> make_finer_schedules(const Problem& problem, Fabric fabric,
-                                           Settings settings);
+  const Problem& problem() const { return *problem_; }
+  const Fabric& fabric() const { return *fabric_; }
+  const Settings& settings() const { return settings_; }
 
-/// For any strategy but `Auto`, which choice/choice.hpp settles. A torus is squeezed until it needs
-/// one extra copy of each tensor.
+  /// The cheap first half of `plan`; `write_plan` is the second. `squeeze` is for the torus.
+  Schedule schedule(int squeeze = 0) const;
+
+  /// That schedule cuts a layer only as far as costs the kernel next to nothing. These, if there
+  /// are any, do the same work in ever more launches, and so can hide more of the transfers.
+  std::vector<Schedule> finer_schedules() const;
+
+  /// A torus is squeezed until it needs one extra copy of each tensor.
+  Planned plan() const;
+
+ private:
+  Schedule schedule_on(const Fabric& fabric, int squeeze) const;
+
+  const Problem* problem_;
+  const Fabric* fabric_;
+  Settings settings_;
+  Assignment assignment_;
+};
+
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);
 
 /// Pools queries and keys, shares the summaries, and fills each rank's rows of a dynamic mask.

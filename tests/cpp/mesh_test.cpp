@@ -125,7 +125,7 @@ TEST(Torus, StartsOnItsOwnNodeWithItsPullsIssuedAndMergesNothing) {
   const Fabric fabric = cluster(4, 2, Route::Put);
   // The stages before any squeeze.
   const plan::Plan plan = planner::write_plan(
-      problem, fabric, planner::make_schedule(problem, fabric, {Strategy::Torus}));
+      problem, fabric, planner::Planner(problem, fabric, {Strategy::Torus}).schedule());
   verify::verify(problem, plan);
   std::vector<std::size_t> launches;
   for (std::size_t index = 0; index < plan.operations.size(); ++index) {
@@ -188,7 +188,7 @@ TEST(Torus, IsRightAtEverySqueeze) {
   const Fabric fabric = cluster(3, 4, Route::Message);
   std::size_t steps = 0;
   for (int squeeze = 0; squeeze <= 2; ++squeeze) {
-    const auto schedule = planner::make_schedule(problem, fabric, {Strategy::Torus}, squeeze);
+    const auto schedule = planner::Planner(problem, fabric, {Strategy::Torus}).schedule(squeeze);
     EXPECT_GT(schedule.steps.size(), steps);
     steps = schedule.steps.size();
     EXPECT_NO_THROW(verify::verify(problem, planner::write_plan(problem, fabric, schedule)));
@@ -199,7 +199,7 @@ TEST(Mesh, KeysThatGoRoundARingTogetherAreOnePiece) {
   const Problem problem = Case::even(24, 8, 4, 8).problem();
   const Fabric fabric = cluster(6, 4, Route::Message);
   const planner::Residency residency(problem, planner::Nodes(fabric),
-                                     planner::make_schedule(problem, fabric, {Strategy::Usp}));
+                                     planner::Planner(problem, fabric, {Strategy::Usp}).schedule());
   ASSERT_EQ(residency.steps(), 6);
   for (int step = 2; step < residency.steps(); ++step) {
     const auto pieces = residency.arriving(step, 5);

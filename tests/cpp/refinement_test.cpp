@@ -28,7 +28,7 @@ class WanOnPcie {
   }
 
   choice::Trial finest(const planner::Settings& settings) const {
-    const auto schedules = planner::make_finer_schedules(problem_, fabric_, settings);
+    const auto schedules = planner::Planner(problem_, fabric_, settings).finer_schedules();
     return timed(planner::write_plan(problem_, fabric_, schedules.at(schedules.size() - 1)));
   }
 
@@ -111,7 +111,7 @@ TEST(Refinement, EveryFinerScheduleIsProvedAndMovesTheSameBytes) {
     for (const Strategy strategy : kStrategies) {
       SCOPED_TRACE(to_string(strategy));
       const plan::Plan coarse = planner::make_plan(problem, fabric, {strategy}).plan;
-      for (const auto& schedule : planner::make_finer_schedules(problem, fabric, {strategy})) {
+      for (const auto& schedule : planner::Planner(problem, fabric, {strategy}).finer_schedules()) {
         const plan::Plan finer = planner::write_plan(problem, fabric, schedule);
         verify::verify(problem, finer);
         EXPECT_EQ(bytes_moved(finer), bytes_moved(coarse));

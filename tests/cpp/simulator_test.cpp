@@ -220,7 +220,7 @@ TEST(Choice, BoundsHoldAndAutoIsNearTheBestCandidate) {
           strategy == Strategy::Ring
               ? choice::least_ring_seconds(problem, fabric, topology.data())
               : choice::least_seconds(problem, fabric, topology.data(),
-                                      planner::make_schedule(problem, fabric, {strategy}));
+                                      planner::Planner(problem, fabric, {strategy}).schedule());
       // The simulator takes events within a nanosecond together.
       EXPECT_LE(bound, timeline.seconds * 1.001);
       EXPECT_LE(timeline.busiest_link.seconds, timeline.seconds * 1.001);

@@ -150,6 +150,10 @@ Assignment assign_hybrid(const Problem& problem, const Nodes& nodes) {
   };
   std::vector<Assignment> candidates = {balancer.assignment(), assign_own_tokens(problem),
                                         assign_whole_heads(problem)};
+  // Ulysses wins a tie with another deal of whole planes, so that `auto` need not plan both.
+  if (has_whole_planes(candidates.front())) {
+    std::ranges::rotate(candidates, candidates.end() - 1);
+  }
   if (nodes.count() > 1) {
     candidates.push_back(assign_rings_in_nodes(problem, nodes, std::nullopt));
   }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <array>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -79,6 +80,19 @@ Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Sett
     default:
       return schedule_direct(problem, fabric, assignment, settings.overlap);
   }
+}
+
+/// Whether each key of each plane is kept for some query.
+bool keeps_every_key(const Problem& problem) {
+  const TokenSet all(TokenRange{0, problem.tokens()});
+  std::set<int> seen;
+  for (int plane = 0; plane < problem.shape().planes(); ++plane) {
+    if (seen.insert(problem.pattern_index(plane)).second &&
+        problem.pattern(plane).keys_of(all).intersected(all) != all) {
+      return false;
+    }
+  }
+  return true;
 }
 
 /// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
@@ -162,7 +176,9 @@ Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
   const Strategy strategy = settings_.strategy;
   Schedule made = schedule_tasks(problem(), fabric, settings_, assignment_, squeeze);
   made.overlap = settings_.overlap;
-  made.prune_by_mask = strategy == Strategy::Demand || strategy == Strategy::Hybrid;
+  // Without anything to prune, hybrid's schedule can equal that of Ulysses, and `auto` skips it.
+  made.prune_by_mask = (strategy == Strategy::Demand || strategy == Strategy::Hybrid) &&
+                       !(has_whole_planes(assignment_) && keeps_every_key(problem()));
   made.gate_keys = strategy == Strategy::Demand && problem().is_dynamic() && problem().ranks() > 1;
   return made;
 }

@@ -5,6 +5,7 @@
 
 #include "engine_support/cases.hpp"
 #include "planner/pipeline.hpp"
+#include "planner/schedule.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
@@ -152,6 +153,25 @@ TEST(Planner, HybridMovesNoMoreThanUlyssesOnDenseHeadsThatDivide) {
   const Fabric fabric = Fabric::uniform(8, 4, Route::Staged);
   EXPECT_EQ(bytes_moved(proved_plan(dense.problem(), fabric, Strategy::Hybrid)),
             tensor_bytes(dense) * 4 * 7 / 8);
+}
+
+TEST(Planner, HybridOfWholeHeadsIsUlyssesUnlessSomeKeysAreNeverKept) {
+  Case given = Case::even(4, 512, 8, 64);
+  const Fabric fabric = Fabric::uniform(4, 4, Route::Direct);
+  const auto schedule = [&](Strategy strategy) {
+    return planner::Planner(given.problem(), fabric, {strategy}).schedule();
+  };
+  EXPECT_TRUE(schedule(Strategy::Hybrid) == schedule(Strategy::Ulysses));
+
+  std::vector<std::uint8_t> keep(16, 1);
+  for (int query = 0; query < 4; ++query) {
+    keep[4 * query + 3] = 0;
+  }
+  given.mask = BlockMask::from_dense(keep, {1, 1, 4, 4}, 512, 512);
+  // The last rank's keys and values stay at home in the six heads that others attend.
+  const std::int64_t head_shard_bytes = tensor_bytes(given) / 8 / 4;
+  EXPECT_EQ(bytes_moved(proved_plan(given.problem(), fabric, Strategy::Hybrid)),
+            tensor_bytes(given) * 3 - 6 * 2 * head_shard_bytes);
 }
 
 TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {

@@ -11,7 +11,6 @@ import functools
 import math
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from unittest import mock
 
@@ -19,7 +18,7 @@ import common
 import torch
 from common import spread, time_in_turn
 from diffusers.models.transformers import transformer_wan
-from scale_model import Link, compiled_flex
+from scale_model import Link, Threads, compiled_flex
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import seqweave
@@ -75,15 +74,15 @@ class ModelRanks:
         self.groups = seqweave.Group.local([DEVICE] * count, transport="staged")
         self.models = [seqweave.parallelize(twin(model), one, mask=mask) for one in self.groups]
         self.streams = [torch.cuda.Stream() for _ in range(count)]
-        self.pool = ThreadPoolExecutor(count)
+        self.threads = Threads(self.groups)
 
     def step(self, inputs: Inputs) -> torch.Tensor:
-        def run(rank: int) -> torch.Tensor:
-            with torch.cuda.stream(self.streams[rank]):
-                return self.models[rank](**inputs).sample
+        def run(group: seqweave.Group) -> torch.Tensor:
+            with torch.cuda.stream(self.streams[group.rank]):
+                return self.models[group.rank](**inputs).sample
 
         torch.cuda.synchronize()
-        outs = list(self.pool.map(run, range(len(self.groups))))
+        outs = self.threads.run(run)
         torch.cuda.synchronize()
         return outs[-1]
 

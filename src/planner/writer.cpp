@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "planner/attend_table.hpp"
 #include "planner/inputs.hpp"
@@ -13,6 +14,10 @@ namespace {
 /// Step n + 2 sets out right after step n is attended, and so travels during step n + 1.
 constexpr int kAhead = 2;
 
+/// How full an arena may be for inputs to set out sooner than they must. States and results come on
+/// top of this room.
+constexpr std::array kRoomShards = {2.8, 2.4, 2.0};
+
 enum class Purpose : std::uint8_t { Sizing, Running };
 
 /// An upload to memory that the call has used before costs its readers a signal and itself a wait.
@@ -23,10 +28,10 @@ std::int64_t unreused_staging_bytes(const Problem& problem) {
   return std::llround(std::min(kShards * mean_shard_bytes(problem), kMostBytes));
 }
 
-/// `room_bytes` is how full an arena may be for inputs to set out sooner than they must. A plan for
-/// sizing lacks its launches.
+/// A plan for sizing lacks its launches.
 plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Schedule& schedule,
-                       std::int64_t room_bytes, Purpose purpose) {
+                       double room_shards, Purpose purpose) {
+  const std::int64_t room_bytes = std::llround(room_shards * mean_shard_bytes(problem));
   const int steps = static_cast<int>(schedule.steps.size());
   plan::Builder builder(problem.shape(), problem.ranks(), schedule.overlap,
                         unreused_staging_bytes(problem));
@@ -74,37 +79,41 @@ plan::Plan write_steps(const Problem& problem, const Fabric& fabric, const Sched
   return plan;
 }
 
-/// The most room with which the workspace stays under `kMostShards`, if less room gets it there.
-/// States and results come on top of the room.
-std::int64_t choose_room(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
-  constexpr std::array kRoomShards = {2.8, 2.4, 2.0};
+/// The most room below the first of `kRoomShards` with which the workspace stays under
+/// `kMostShards`, if the plan for that first room does not, and less room gets it there.
+std::optional<double> find_less_room(const Problem& problem, const Schedule& schedule,
+                                     const plan::Plan& roomy) {
   // More ranks have too few heads each for that, and take long to plan.
   constexpr int kMostSizedRanks = 16;
-  const double shard_bytes = mean_shard_bytes(problem);
-  const std::int64_t most_room_bytes = std::llround(kRoomShards.front() * shard_bytes);
-  if (schedule.whole_stages || schedule.stages.size() <= kAhead ||
+  const auto excess_of = [&](const plan::Plan& plan) {
+    return static_cast<double>(workspace_bytes(plan)) / mean_shard_bytes(problem) - kMostShards;
+  };
+  double excess = excess_of(roomy);
+  if (excess <= 0 || schedule.whole_stages || schedule.stages.size() <= kAhead ||
       problem.ranks() > kMostSizedRanks) {
-    return most_room_bytes;
+    return std::nullopt;
   }
-  for (const double shards : kRoomShards) {
-    const std::int64_t room_bytes = std::llround(shards * shard_bytes);
-    const plan::Plan sized = write_steps(problem, fabric, schedule, room_bytes, Purpose::Sizing);
-    const double excess = static_cast<double>(workspace_bytes(sized)) / shard_bytes - kMostShards;
+  for (std::size_t next = 1;
+       next < kRoomShards.size() && excess <= kRoomShards[next - 1] - kRoomShards.back(); ++next) {
+    excess =
+        excess_of(write_steps(problem, roomy.fabric, schedule, kRoomShards[next], Purpose::Sizing));
     if (excess <= 0) {
-      return room_bytes;
-    }
-    if (excess > shards - kRoomShards.back()) {
-      break;
+      return kRoomShards[next];
     }
   }
-  return most_room_bytes;
+  return std::nullopt;
 }
 
 }  // namespace
 
 plan::Plan write_plan(const Problem& problem, const Fabric& fabric, const Schedule& schedule) {
-  return write_steps(problem, fabric, schedule, choose_room(problem, fabric, schedule),
-                     Purpose::Running);
+  plan::Plan roomy = write_steps(problem, fabric, schedule, kRoomShards.front(), Purpose::Running);
+  const std::optional<double> less = find_less_room(problem, schedule, roomy);
+  if (!less) {
+    return roomy;
+  }
+  roomy = {};
+  return write_steps(problem, fabric, schedule, *less, Purpose::Running);
 }
 
 }  // namespace seqweave::planner

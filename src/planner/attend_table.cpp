@@ -34,9 +34,9 @@ class Table {
   void add(int plane, const Residency::Operands& operands, Address flags) {
     find_sources(operands, plane, flags);
     const Pattern& pattern = problem_.pattern(plane);
-    std::map<std::ptrdiff_t, KeyList> band_keys;
+    std::map<std::int32_t, KeyList> lists;  // By set of keys.
     const auto keys_of = [&](std::ptrdiff_t band) {
-      const auto [entry, added] = band_keys.try_emplace(band);
+      const auto [entry, added] = lists.try_emplace(pattern.key_set(band));
       if (added) {
         entry->second = problem_.is_dynamic() ? add_keys({&everything_, 1}, true)
                                               : add_keys(pattern.keys(band).ranges(), false);

@@ -20,11 +20,17 @@ void Pattern::append(TokenRange queries, TokenSet keys) {
   if (rows_.use_count() > 1) {
     rows_ = std::make_shared<Rows>(*rows_);
   }
-  if (!rows_->bands.empty() && rows_->keys.back() == keys) {
-    rows_->bands.back().end = queries.end;
+  auto& [bands, key_set_of, key_sets, key_set_by_hash] = *rows_;
+  if (!bands.empty() && key_sets[key_set_of.back()] == keys) {
+    bands.back().end = queries.end;
   } else if (!queries.empty()) {
-    rows_->bands.push_back(queries);
-    rows_->keys.push_back(std::move(keys));
+    const auto [entry, added] = key_set_by_hash.try_emplace(Hash().add(keys.ranges()).value());
+    if (added || key_sets[entry->second] != keys) {
+      entry->second = static_cast<std::int32_t>(key_sets.size());
+      key_sets.push_back(std::move(keys));
+    }
+    bands.push_back(queries);
+    key_set_of.push_back(entry->second);
   }
 }
 
@@ -43,7 +49,7 @@ TokenSet Pattern::keys_of(const TokenSet& queries) const {
 std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) const {
   std::int64_t pairs = 0;
   for_each_overlap(queries.ranges(), bands(), [&](TokenRange rows, std::ptrdiff_t band) {
-    const TokenSet& keys = rows_->keys[band];
+    const TokenSet& keys = this->keys(band);
     const std::int64_t excess = keys.empty() ? 0 : keys.ranges().back().end - tokens;
     pairs += rows.size() * (keys.size() - std::max<std::int64_t>(excess, 0));
   });
@@ -52,8 +58,8 @@ std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) con
 
 std::uint64_t Pattern::hash() const {
   Hash hash;
-  hash.add(rows_->bands);
-  for (const TokenSet& keys : rows_->keys) {
+  hash.add(rows_->bands).add(rows_->key_set_of);
+  for (const TokenSet& keys : rows_->key_sets) {
     hash.add(keys.ranges());
   }
   return hash.value();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "base/ranges.hpp"
@@ -21,7 +22,9 @@ class Pattern {
   void append(TokenRange queries, TokenSet keys);
 
   std::span<const TokenRange> bands() const { return rows_->bands; }
-  const TokenSet& keys(std::size_t band) const { return rows_->keys[band]; }
+  const TokenSet& keys(std::size_t band) const { return rows_->key_sets[key_set(band)]; }
+  /// Bands with the same number have the same keys, as most of a sliding window's do with another.
+  std::int32_t key_set(std::size_t band) const { return rows_->key_set_of[band]; }
 
   /// The keys that any of `queries` attends to.
   TokenSet keys_of(const TokenSet& queries) const;
@@ -33,7 +36,9 @@ class Pattern {
  private:
   struct Rows {
     std::vector<TokenRange> bands;
-    std::vector<TokenSet> keys;
+    std::vector<std::int32_t> key_set_of;  ///< By band.
+    std::vector<TokenSet> key_sets;
+    std::unordered_map<std::uint64_t, std::int32_t> key_set_by_hash;
   };
 
   std::shared_ptr<Rows> rows_ = std::make_shared<Rows>();

@@ -272,6 +272,16 @@ TEST(Planner, OneRankWithOrdinaryTensorsIsOneLaunchWithNoWorkspace) {
   EXPECT_EQ(plan.footprints[0].arena_bytes, 0);
 }
 
+TEST(Planner, QueriesThatKeepTheSameKeysShareOneList) {
+  // Each of the four frames of tiles attends to all frames of its own column, of which there are 3.
+  Case given = Case::even(1, 12 * 128, 1, 64);
+  given.mask = masks::sliding_tile({4, 1, 3 * 128}, {1, 1, 128}, {{4, 1, 1}});
+  given.placement = Placement::contiguous(given.tokens(), 1, given.mask);
+  const plan::Plan plan =
+      proved_plan(given.problem(), Fabric::uniform(1, 132, Route::Direct), Strategy::Ulysses);
+  EXPECT_EQ(count_key_runs(plan), 3 * 4);
+}
+
 TEST(Planner, EqualProblemsGetEqualPlans) {
   const auto fingerprint = [](std::uint64_t seed) {
     const Case drawn = Case::random(seed, 300);

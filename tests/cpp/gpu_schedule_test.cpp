@@ -131,6 +131,23 @@ TEST(GpuSchedule, OneTileTooManyDoesNotCostAWave) {
   }
 }
 
+TEST(GpuSchedule, QueriesThatShareAListFollowEachOther) {
+  AttentionWork work{.head_dim = 128};
+  for (int list = 0; list < 3; ++list) {
+    add_run(work, 0, 128, {640});
+  }
+  for (int list = 0; list < 3; ++list) {
+    QueryRun again = work.queries[list];
+    again.query_row += 3 * 128;
+    work.queries.push_back(again);
+  }
+  std::vector<int> order;
+  for (const Tile& tile : make_schedule(work, kVariants, 1).tiles) {
+    order.push_back(tile.queries.query_row / 128);
+  }
+  EXPECT_EQ(order, (std::vector{0, 3, 1, 4, 2, 5}));
+}
+
 /// Whole tiles of one head, each with `runs` candidates.
 void add_tiles(std::vector<Tile>& tiles, int count, int head, int runs) {
   tiles.insert(tiles.end(), count,

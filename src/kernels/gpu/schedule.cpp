@@ -75,7 +75,7 @@ const Variant& choose_variant(const AttentionWork& work, std::span<const Job> jo
 }
 
 /// Keeps each head together, so that its keys stay in L2. Heads with long lists go first, and
-/// within a head the longest lists.
+/// within a head the longest lists. Queries that share a list follow each other.
 void order_by_head(std::vector<Job>& jobs) {
   struct Totals {
     double rows = 0;
@@ -92,7 +92,8 @@ void order_by_head(std::vector<Job>& jobs) {
     job.head_mean_pieces = head.row_pieces / head.rows;
   }
   std::ranges::stable_sort(jobs, {}, [](const Job& job) {
-    return std::tuple(-job.head_mean_pieces, job.run->batch, job.run->head, -job.pieces);
+    return std::tuple(-job.head_mean_pieces, job.run->batch, job.run->head, -job.pieces,
+                      job.run->keys_begin);
   });
 }
 

@@ -33,6 +33,7 @@ void deal_tokens(std::span<const Holding> holdings, std::span<const std::int32_t
   std::int64_t next = 0;
   for (std::int32_t rank = 0; rank < std::ssize(holdings); ++rank) {
     const auto indices = placement ? placement->indices(rank) : std::span<const std::int32_t>();
+    shards[rank].caller_rows.reserve(holdings[rank].tokens);
     for (std::int32_t row = 0; row < holdings[rank].tokens; ++row, ++next) {
       seats[placement ? indices[row] : next] = {rank, row};
     }

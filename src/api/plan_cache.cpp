@@ -19,7 +19,7 @@ std::uint64_t hash_of(const PlanCache::Key& key) { return Hash().add(key).value(
 PlanCache::Limits PlanCache::limits_for(int ranks) {
   constexpr std::int64_t kDeviceBytes = std::int64_t{256} << 20;
   // Ranks divide a plan's tables between them, so this is room for about as many plans in any
-  // group. HunyuanVideo's 651 published masks need up to 3.6 GB of it.
+  // group. HunyuanVideo's 651 published masks need about 3 GB of it.
   constexpr std::int64_t kGroupHostBytes = std::int64_t{4} << 30;
   return {.device = {128, kDeviceBytes},
           .host = {4096, std::max(kDeviceBytes, kGroupHostBytes / std::max(ranks, 1))}};

@@ -23,7 +23,7 @@ class Pattern {
 
   std::span<const TokenRange> bands() const { return rows_->bands; }
   const TokenSet& keys(std::size_t band) const { return rows_->key_sets[key_set(band)]; }
-  /// Bands with the same number have the same keys, as most of a sliding window's do with another.
+  /// Bands that have the same keys, which is common with sliding windows, share a number.
   std::int32_t key_set(std::size_t band) const { return rows_->key_set_of[band]; }
 
   /// The keys that any of `queries` attends to.

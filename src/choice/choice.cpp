@@ -7,7 +7,6 @@
 
 #include "choice/bound.hpp"
 #include "choice/refinement.hpp"
-#include "planner/writer.hpp"
 
 namespace seqweave::choice {
 namespace {
@@ -60,12 +59,12 @@ std::vector<Prospect> find_prospects(const Problem& problem, const Fabric& fabri
   return prospects;
 }
 
-planner::Planned write(const Problem& problem, const Fabric& fabric, const Prospect& prospect) {
+planner::Planned write(const Prospect& prospect) {
   // A torus may have to be scheduled again, to fit its memory.
   const Strategy strategy = prospect.planner.settings().strategy;
   return strategy == Strategy::Ring || strategy == Strategy::Torus
              ? prospect.planner.plan()
-             : planner::Planned{strategy, planner::write_plan(problem, fabric, prospect.schedule)};
+             : prospect.planner.write(prospect.schedule);
 }
 
 Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topology& topology,
@@ -86,7 +85,7 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
     if (best && is_large(best->planned.plan)) {
       best->planned.plan.operations = {};
     }
-    Trial trial = simulated(write(problem, fabric, prospect), topology);
+    Trial trial = simulated(write(prospect), topology);
     if (const auto baseline = find_baseline(prospect.planner, trial)) {
       baselines.push_back(*baseline);
     }
@@ -107,7 +106,7 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
     }
   }
   if (best->planned.plan.operations.empty()) {
-    best->planned = write(problem, fabric, *chosen);
+    best->planned = write(*chosen);
   }
   return std::move(*best);
 }

@@ -54,9 +54,7 @@ std::optional<Trial> refine(Baseline baseline, const Topology& topology) {
   const Problem& problem = planner.problem();
   std::optional<Trial> best;
   for (const auto& schedule : planner.finer_schedules()) {
-    Trial finer = simulated(
-        {planner.settings().strategy, planner::write_plan(problem, planner.fabric(), schedule)},
-        topology);
+    Trial finer = simulated(planner.write(schedule), topology);
     if (const Costs costs = Costs::of(problem, finer); costs.beat(baseline.costs)) {
       baseline.costs = costs;
       best = std::move(finer);

@@ -95,6 +95,12 @@ bool keeps_every_key(const Problem& problem) {
   return true;
 }
 
+/// Without anything to prune, hybrid's schedule can equal that of Ulysses, and `auto` skips it.
+bool prunes(const Problem& problem, Strategy strategy, const Assignment& assignment) {
+  return (strategy == Strategy::Demand || strategy == Strategy::Hybrid) &&
+         !(has_whole_planes(assignment) && keeps_every_key(problem));
+}
+
 /// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
 /// softmax states that a launch continues.
 bool has_one_copy_of_each(const Problem& problem, const plan::Plan& plan) {
@@ -137,17 +143,18 @@ Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings
     : problem_(&problem),
       fabric_(&fabric),
       settings_(settings),
-      assignment_(assign(problem, Nodes(fabric), settings)) {}
+      assignment_(assign(problem, Nodes(fabric), settings)),
+      prunes_(prunes(problem, settings.strategy, assignment_)) {}
 
-Schedule Planner::schedule(int squeeze) const { return schedule_on(fabric(), squeeze); }
+Schedule Planner::schedule(int squeeze) const { return schedule_on(*fabric_, squeeze); }
 
 std::vector<Schedule> Planner::finer_schedules() const {
-  Fabric smaller = fabric();
+  Fabric smaller = *fabric_;
   std::vector<Schedule> schedules;
   // The fewer processors a launch has to fill, the finer a layer is cut. A third of them mostly
   // gives it more rounds. With one, its first and last rounds are cut too.
-  const auto third = static_cast<int>(ceil_div(fabric().processors, 3));
-  for (const int processors : {fabric().processors, third, 1}) {
+  const auto third = static_cast<int>(ceil_div(fabric_->processors, 3));
+  for (const int processors : {fabric_->processors, third, 1}) {
     smaller.processors = processors;
     Schedule cut = schedule_on(smaller, 0);
     if (schedules.empty() || cut != schedules.back()) {
@@ -158,28 +165,30 @@ std::vector<Schedule> Planner::finer_schedules() const {
   return schedules;
 }
 
+Planned Planner::write(const Schedule& schedule) const {
+  return {settings_.strategy, write_plan(problem(), *fabric_, schedule)};
+}
+
 Planned Planner::plan() const {
   constexpr int kMostSqueeze = 3;
-  const int nodes = Nodes(fabric()).count();
+  const int nodes = Nodes(*fabric_).count();
   // With fewer planes than nodes, rings span nodes and every node needs the same keys.
   const bool is_bounded = settings_.strategy == Strategy::Torus && settings_.overlap && nodes > 1 &&
                           problem().shape().planes() >= nodes;
   for (int squeeze = 0;; ++squeeze) {
-    plan::Plan written = write_plan(problem(), fabric(), schedule(squeeze));
-    if (!is_bounded || squeeze == kMostSqueeze || has_one_copy_of_each(problem(), written)) {
-      return {settings_.strategy, std::move(written)};
+    Planned planned = write(schedule(squeeze));
+    if (!is_bounded || squeeze == kMostSqueeze || has_one_copy_of_each(problem(), planned.plan)) {
+      return planned;
     }
   }
 }
 
 Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
-  const Strategy strategy = settings_.strategy;
   Schedule made = schedule_tasks(problem(), fabric, settings_, assignment_, squeeze);
   made.overlap = settings_.overlap;
-  // Without anything to prune, hybrid's schedule can equal that of Ulysses, and `auto` skips it.
-  made.prune_by_mask = (strategy == Strategy::Demand || strategy == Strategy::Hybrid) &&
-                       !(has_whole_planes(assignment_) && keeps_every_key(problem()));
-  made.gate_keys = strategy == Strategy::Demand && problem().is_dynamic() && problem().ranks() > 1;
+  made.prune_by_mask = prunes_;
+  made.gate_keys =
+      settings_.strategy == Strategy::Demand && problem().is_dynamic() && problem().ranks() > 1;
   return made;
 }
 

@@ -48,15 +48,16 @@ class Planner {
   Planner(const Problem& problem, const Fabric& fabric, Settings settings);
 
   const Problem& problem() const { return *problem_; }
-  const Fabric& fabric() const { return *fabric_; }
   const Settings& settings() const { return settings_; }
 
-  /// The cheap first half of `plan`; `write_plan` is the second. `squeeze` is for the torus.
+  /// The cheap first half of `plan`; `write` is the second. `squeeze` is for the torus.
   Schedule schedule(int squeeze = 0) const;
 
   /// That schedule cuts a layer only as far as costs the kernel next to nothing. These, if there
   /// are any, do the same work in ever more launches, and so can hide more of the transfers.
   std::vector<Schedule> finer_schedules() const;
+
+  Planned write(const Schedule& schedule) const;
 
   /// A torus is squeezed until it needs one extra copy of each tensor.
   Planned plan() const;
@@ -68,6 +69,7 @@ class Planner {
   const Fabric* fabric_;
   Settings settings_;
   Assignment assignment_;
+  bool prunes_;  ///< `Schedule::prune_by_mask`, which takes a pass over the mask to know.
 };
 
 Planned make_plan(const Problem& problem, const Fabric& fabric, Settings settings);

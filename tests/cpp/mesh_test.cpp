@@ -177,7 +177,7 @@ TEST(Torus, NeedsOneExtraCopyOfEachTensorBesideItsState) {
       const std::int64_t state_rows = most_state_rows(plan);
       // With few heads, a round is most of the layer.
       EXPECT_LE(state_rows, heads >= 12 ? rows / 3 : rows);
-      EXPECT_LE(std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes,
+      EXPECT_LE(workspace_bytes(plan),
                 4 * rows * 128 * 2 + state_rows * row_bytes(plan.shape, plan::RowKind::State));
     }
   }

@@ -229,9 +229,7 @@ TEST(Planner, APlacedAndStagedHunyuanLayerNeedsUnderFourShards) {
   const Fabric fabric = Fabric::uniform(kRanks, 16, Route::Staged);
   for (const Strategy strategy : {Strategy::Ulysses, Strategy::Hybrid}) {
     const plan::Plan plan = planner::make_plan(layer.problem(), fabric, {strategy}).plan;
-    EXPECT_LT(std::ranges::max(plan.footprints, {}, &plan::Footprint::arena_bytes).arena_bytes,
-              4 * tensor_bytes(layer) / kRanks)
-        << to_string(strategy);
+    EXPECT_LT(workspace_bytes(plan), 4 * tensor_bytes(layer) / kRanks) << to_string(strategy);
   }
 }
 

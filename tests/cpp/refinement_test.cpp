@@ -44,9 +44,7 @@ class WanOnPcie {
   }
 
   double workspace_shards(const choice::Trial& trial) const {
-    const auto& footprints = trial.planned.plan.footprints;
-    const auto largest = std::ranges::max(footprints, {}, &plan::Footprint::arena_bytes);
-    return static_cast<double>(largest.arena_bytes * fabric_.ranks) /
+    return static_cast<double>(workspace_bytes(trial.planned.plan) * fabric_.ranks) /
            static_cast<double>(kTokens * problem_.shape().heads * kHeadDim * 2);
   }
 

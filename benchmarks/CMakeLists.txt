@@ -14,7 +14,7 @@ add_test(NAME planning_bytes COMMAND planning_benchmark --only bytes)
 set_tests_properties(planning_bytes PROPERTIES SKIP_RETURN_CODE 77)
 
 if(SEQWEAVE_CUDA)
-  add_executable(transfers_benchmark copy_kernel.cu transfers.cpp)
+  add_executable(transfers_benchmark copy_kernel.cu traffic.cpp transfers.cpp)
   target_link_libraries(transfers_benchmark PRIVATE seqweave_files seqweave::seqweave)
   set_target_properties(transfers_benchmark PROPERTIES
     CUDA_ARCHITECTURES 80-virtual RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

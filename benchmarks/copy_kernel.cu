@@ -8,10 +8,11 @@ namespace {
 constexpr int kBlocksEachWay = 8;
 constexpr int kThreads = 512;
 
-__global__ void copy_both_ways(uint4* device, uint4* host, std::size_t words, int passes) {
-  const bool up = blockIdx.y == 0;
-  const uint4* const from = up ? device : host + words;
-  uint4* const to = up ? host : device + words;
+__global__ void copy_both_ways(device::ByteCopy up, device::ByteCopy down, int passes) {
+  const device::ByteCopy copy = blockIdx.y == 0 ? up : down;
+  const auto* const from = reinterpret_cast<const uint4*>(copy.from);
+  auto* const to = reinterpret_cast<uint4*>(copy.to);
+  const std::size_t words = copy.bytes / sizeof(uint4);
   for (int pass = 0; pass < passes; ++pass) {
     for (std::size_t word = blockIdx.x * kThreads + threadIdx.x; word < words;
          word += kBlocksEachWay * kThreads) {
@@ -31,11 +32,9 @@ __global__ void fill(__nv_bfloat16* elements, std::size_t count) {
 
 }  // namespace
 
-void launch_copy_kernel(std::byte* device, std::byte* host, std::size_t bytes, int passes,
+void launch_copy_kernel(device::ByteCopy up, device::ByteCopy down, int passes,
                         cudaStream_t stream) {
-  copy_both_ways<<<dim3(kBlocksEachWay, 2), kThreads, 0, stream>>>(reinterpret_cast<uint4*>(device),
-                                                                   reinterpret_cast<uint4*>(host),
-                                                                   bytes / sizeof(uint4), passes);
+  copy_both_ways<<<dim3(kBlocksEachWay, 2), kThreads, 0, stream>>>(up, down, passes);
 }
 
 void launch_fill(std::byte* elements, std::size_t bytes) {

@@ -4,11 +4,13 @@
 
 #include <cstddef>
 
+#include "device/context.hpp"
+
 namespace seqweave::benchmarks {
 
-/// Copies with multiprocessors, as NCCL does without peer access: `bytes` go from `device` to
-/// `host` and as many the other way, `passes` times over. Both buffers hold twice `bytes`.
-void launch_copy_kernel(std::byte* device, std::byte* host, std::size_t bytes, int passes,
+/// Copies with multiprocessors, as NCCL does without peer access: both copies at once, `passes`
+/// times over. Their addresses and sizes are multiples of 16.
+void launch_copy_kernel(device::ByteCopy up, device::ByteCopy down, int passes,
                         cudaStream_t stream);
 
 /// Fills bf16 elements with numbers between -2 and 2.

@@ -65,9 +65,7 @@ std::int64_t Traffic::bytes_of(plan::Lane lane) const {
   std::int64_t bytes = 0;
   for (const plan::Operation& operation : plan_.operations) {
     if (operation.lane == lane) {
-      for (const plan::CopyRun& copy : std::get<plan::Copy>(operation.action).runs) {
-        bytes += copy.rows * plan::row_bytes(plan_.shape, copy.kind);
-      }
+      bytes += copied_bytes(plan_.shape, std::get<plan::Copy>(operation.action));
     }
   }
   return bytes;

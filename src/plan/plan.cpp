@@ -34,6 +34,14 @@ RowKind row_kind(Space tensor) {
   return tensor == Space::Lse || tensor == Space::TextLse ? RowKind::Lse : RowKind::Elements;
 }
 
+std::int64_t copied_bytes(const Shape& shape, const Copy& copy) {
+  std::int64_t bytes = 0;
+  for (const CopyRun& run : copy.runs) {
+    bytes += run.rows * row_bytes(shape, run.kind);
+  }
+  return bytes;
+}
+
 std::vector<Load> loads(const Plan& plan) {
   std::vector<Load> result(plan.ranks());
   for (const Operation& operation : plan.operations) {

@@ -147,6 +147,8 @@ inline bool reads_tensors(const Copy& copy) {
   return std::ranges::any_of(copy.runs, [](auto& run) { return is_tensor(run.from.space()); });
 }
 
+std::int64_t copied_bytes(const Shape& shape, const Copy& copy);
+
 struct KeyRun {
   Address key;
   Address value;

@@ -22,10 +22,7 @@ Activity activity_of(const plan::Operation& operation, const Shape& shape) {
     const bool merges = std::holds_alternative<plan::Merge>(operation.action);
     return {Activity::Rearrange, merges ? "merge" : "find centres"};
   }
-  std::int64_t bytes = 0;
-  for (const plan::CopyRun& run : copy->runs) {
-    bytes += run.rows * row_bytes(shape, run.kind);
-  }
+  const std::int64_t bytes = copied_bytes(shape, *copy);
   const plan::CopyRun& first = copy->runs.front();
   if (operation.lane == Lane::Compute) {
     return {Activity::Rearrange, is_tensor(first.from.space()) ? "pack" : "unpack", bytes};

@@ -82,11 +82,7 @@ double KernelTime::operator()(const plan::Attend& attend) const {
 }
 
 double KernelTime::operator()(const plan::Copy& copy) const {
-  std::int64_t bytes = 0;
-  for (const plan::CopyRun& run : copy.runs) {
-    bytes += 2 * run.rows * row_bytes(shape_, run.kind);
-  }
-  return static_cast<double>(bytes) * seconds_per_byte_;
+  return static_cast<double>(2 * copied_bytes(shape_, copy)) * seconds_per_byte_;
 }
 
 double KernelTime::operator()(const plan::Code& code) const {

@@ -4,6 +4,7 @@ import numbers
 import operator
 import os
 import reprlib
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
@@ -81,6 +82,37 @@ def tensor(
     return value
 
 
+def array(name: str, value: torch.Tensor) -> object:
+    """A caller's tensor for the core, which reads its memory directly."""
+    if type(value) is not torch.Tensor:
+        value = _unwrapped(name, value)
+    # `is_neg` lets go of Python's lock, and such views are parts of complex numbers, so strided.
+    if value.stride(-1) != 1 and value.is_neg():
+        raise ArgumentError(f"{name} is a lazily negated view; expected its resolve_neg()")
+    return to_dlpack(value)
+
+
+def _unwrapped(name: str, value: torch.Tensor) -> torch.Tensor:
+    collectives = sys.modules.get("torch.distributed._functional_collectives")
+    if collectives is not None and isinstance(value, collectives.AsyncCollectiveTensor):
+        value = value.wait()
+    if value.numel() > 0 and not _has_memory(value):
+        raise ArgumentError(
+            f"{name} is a {type(value).__name__}, which has no memory of its own; expected a plain "
+            "tensor, such as a DTensor's to_local()"
+        )
+    return value
+
+
+def _has_memory(value: torch.Tensor) -> bool:
+    """The tensor's own address would not tell, since a view adds its offset to a null one."""
+    try:
+        storage = value.untyped_storage()
+        return storage.device.type != "meta" and storage.data_ptr() != 0
+    except RuntimeError:
+        return False
+
+
 def device_ordinal(name: str, value: Any) -> int:
     """The CUDA ordinal, or -1 for the CPU."""
     try:
@@ -101,7 +133,7 @@ def token_order(value: object) -> object:
     if value is None:
         return None
     order = tensor("token_order", value, ("tokens",), (torch.int32, torch.int64)).cpu()
-    return to_dlpack(order.clamp(-1, 2**31 - 1).int().contiguous())
+    return array("token_order", order.clamp(-1, 2**31 - 1).int().contiguous())
 
 
 def block_sizes(value: object) -> list[int]:

@@ -37,7 +37,7 @@ class BlockMask:
     ) -> "BlockMask":
         """Builds a mask from bool `keep`, [batch or 1, heads or 1, query blocks, key blocks]."""
         keep = _arguments.tensor("keep", keep, (*_ROWS, "key blocks"), (torch.bool,))
-        flags = _arguments.to_dlpack(keep.cpu().contiguous())
+        flags = _arguments.array("keep", keep.cpu().contiguous())
         return BlockMask(_core.mask_from_dense(flags, _layout(block_size, None, token_order)))
 
     @staticmethod
@@ -147,7 +147,7 @@ def _layout(block_size: object, tokens: object, token_order: torch.Tensor | None
 def _integers(name: str, value: object, axes: tuple[str, ...]) -> object:
     values = _arguments.tensor(name, value, axes, (torch.int32, torch.int64)).cpu()
     # A value that does not fit must stay out of range, not wrap into it.
-    return _arguments.to_dlpack(values.clamp(-(2**31), 2**31 - 1).int().contiguous())
+    return _arguments.array(name, values.clamp(-(2**31), 2**31 - 1).int().contiguous())
 
 
 def _lists(
@@ -191,6 +191,6 @@ def _evaluator(
                 f"block_mask.mask_mod failed on batch {batch}, head {head}, queries {begin} to "
                 f"{end - 1}: {error}"
             ) from error
-        return _arguments.to_dlpack(kept.bool().cpu().contiguous())
+        return _arguments.array("the result of mask_mod", kept.bool().cpu().contiguous())
 
     return evaluate

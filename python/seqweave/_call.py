@@ -5,6 +5,7 @@ import torch
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask, core_mask
 from seqweave._dynamic import Predictor, Rows
+from seqweave._errors import ArgumentError
 from seqweave._placement import Placement
 
 Mask = BlockMask | Predictor | Rows
@@ -12,6 +13,7 @@ Mask = BlockMask | Predictor | Rows
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 _DYNAMIC = (Predictor, Rows)
+_MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 
 
 def is_traced(mask: object) -> bool:
@@ -19,15 +21,28 @@ def is_traced(mask: object) -> bool:
     return torch.compiler.is_dynamo_compiling() and not isinstance(mask, Rows)
 
 
+def _refuse_other_tracers() -> None:
+    if torch._C._is_tracing() or torch._C._get_dispatch_mode(_MAKE_FX) is not None:
+        raise ArgumentError(
+            "the call is being traced by torch.jit.trace or make_fx, whose graph would leave the "
+            "attention out; expected an eager call or torch.compile"
+        )
+
+
 def floats(name: str, value: object) -> torch.Tensor:
     return _arguments.tensor(name, value, _AXES, _FLOATS)
+
+
+def elements(name: str, value: object) -> object:
+    """Queries, keys or values as an array for the core."""
+    return _arguments.array(name, floats(name, value))
 
 
 def flags(name: str, value: object) -> object:
     """Validity flags as an array for the core, or None."""
     if value is None:
         return None
-    return _arguments.to_dlpack(_arguments.tensor(name, value, _AXES[:2], (torch.bool,)))
+    return _arguments.array(name, _arguments.tensor(name, value, _AXES[:2], (torch.bool,)))
 
 
 def _empty_like(x: torch.Tensor) -> torch.Tensor:
@@ -49,6 +64,7 @@ class Operands:
     def __init__(
         self, q: object, k: object, v: object, valid: object, return_lse: object, prefix: str = ""
     ) -> None:
+        _refuse_other_tracers()
         query = floats(prefix + "q", q)
         self.out = _empty_like(query)
         self.lse = None
@@ -56,9 +72,9 @@ class Operands:
             batch, tokens, heads, _ = query.shape
             self.lse = torch.empty(batch, heads, tokens, dtype=torch.float32, device=query.device)
         self.core = _core.Operands(
-            _arguments.to_dlpack(query),
-            _arguments.to_dlpack(floats(prefix + "k", k)),
-            _arguments.to_dlpack(floats(prefix + "v", v)),
+            _arguments.array(prefix + "q", query),
+            elements(prefix + "k", k),
+            elements(prefix + "v", v),
             _arguments.to_dlpack(self.out),
             flags("text_valid" if prefix else "key_valid", valid),
             None if self.lse is None else _arguments.to_dlpack(self.lse.transpose(1, 2)),
@@ -102,5 +118,5 @@ def options(
     if isinstance(mask, Predictor):
         core.set_predictor(mask._core)
     elif isinstance(mask, Rows):
-        core.set_rows(_arguments.to_dlpack(mask.keep.transpose(1, 2)), mask._grid)
+        core.set_rows(_arguments.array("mask", mask.keep.transpose(1, 2)), mask._grid)
     return core

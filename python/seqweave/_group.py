@@ -293,14 +293,15 @@ class Group:
             kept.append(torch.empty(batch, heads, rows, blocks, dtype=torch.bool, device=device))
             return _arguments.to_dlpack(kept[0].transpose(1, 2))
 
+        # This may make the stream wait for a collective, which the caller's must do, too.
+        with self._failing_together():
+            query, key = _call.elements("q", q), _call.elements("k", k)
+            valid = _call.flags("key_valid", key_valid)
         side = self._side_stream if device.type == "cuda" else None
         if side is not None:
             side.wait_stream(torch.cuda.current_stream(device))
         with contextlib.nullcontext() if side is None else torch.cuda.stream(side):
             with self._failing_together():
-                query = _arguments.to_dlpack(_call.floats("q", q))
-                key = _arguments.to_dlpack(_call.floats("k", k))
-                valid = _call.flags("key_valid", key_valid)
                 _arguments.instance("mask", mask, Predictor)
                 options = _call.options(q, mask, scale, placement)
             self._core.predict(query, key, valid, options, allocate)

@@ -116,6 +116,9 @@ void Arguments::add_mask_rows(Tensor keep, Device device) {
     fail("mask has rows for batch {} and {} heads; expected 1 or the tensors' {} and {}",
          keep.batch(), keep.heads(), shape.batch, shape.heads);
   }
+  if (keep.data == nullptr && keep.tokens() > 0 && keep.channels() > 0) {
+    fail("mask has its rows at {}; expected the address of a bool", keep.data);
+  }
   keep.strides[0] *= keep.batch() == 1 ? 0 : 1;
   keep.strides[2] *= keep.heads() == 1 ? 0 : 1;
   keep.shape = {shape.batch, keep.tokens(), shape.heads, keep.channels()};

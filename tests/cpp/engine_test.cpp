@@ -158,5 +158,17 @@ TEST(KeepStats, IsForAllRanksOrNoneAndNeverWithADynamicMask) {
   EXPECT_PRED_FORMAT2(IsSubstring, "with a dynamic mask", message_of<ArgumentError>(call));
 }
 
+TEST(MaskRows, AreRefusedWithoutMemory) {
+  const Case given = Case::even(1, 16, 2, 16);
+  const Numbers numbers(given, 1);
+  const auto context = device::open_context(Device{});
+  const Numbers::Shard shard = numbers.video(*context, 0);
+  AttentionOptions options;
+  options.dynamic_mask =
+      MaskRows{Tensor::packed(nullptr, ElementType::Bool, Device{}, {1, 1, 1, 1}), BlockGrid()};
+  EXPECT_PRED_FORMAT2(IsSubstring, "mask has its rows at 0x0",
+                      message_of<ArgumentError>([&] { attention(shard.operands(), options); }));
+}
+
 }  // namespace
 }  // namespace seqweave::testing

@@ -69,8 +69,13 @@ void bind_dynamic_masks(nb::module_& module) {
              const std::optional<Array>& order) {
             new (self) BlockGrid(query, key, to_token_order(order));
           },
-          nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<Predictor>(module, "Predictor").def_prop_ro("grid", &Predictor::grid);
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def_prop_ro("query_block_size", &BlockGrid::query_block_size)
+      .def_prop_ro("key_block_size", &BlockGrid::key_block_size)
+      .def("token_order", [](const BlockGrid& self) { return to_bytes(self.token_order()); });
+  nb::class_<Predictor>(module, "Predictor")
+      .def_prop_ro("share", &Predictor::share)
+      .def_prop_ro("grid", &Predictor::grid);
   module.def("top_k", &Predictor::top_k);
   module.def("top_p", &Predictor::top_p);
 }

@@ -56,6 +56,11 @@ inline std::span<const std::int32_t> to_token_order(const std::optional<Array>& 
           array ? array->size() : 0};
 }
 
+/// What `_arguments.indices` takes.
+inline nb::bytearray to_bytes(std::span<const std::int32_t> values) {
+  return nb::bytearray(values.data(), values.size_bytes());
+}
+
 inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 /// Masks and placements, and through `bind_plans` topologies and simulated plans.

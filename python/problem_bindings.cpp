@@ -8,10 +8,6 @@
 namespace seqweave {
 namespace {
 
-nb::bytearray to_bytes(std::span<const std::int32_t> values) {
-  return nb::bytearray(values.data(), values.size_bytes());
-}
-
 /// Of a contiguous array on the CPU.
 template <class Value = std::int32_t>
 std::span<const Value> values_of(const Array& array) {

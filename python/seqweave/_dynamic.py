@@ -5,6 +5,7 @@ import torch
 from seqweave import _arguments, _core
 
 BlockSize = int | tuple[int, int]
+_GridState = tuple[tuple[int, int], torch.Tensor | None]
 
 
 def _grid(block_size: object, token_order: object) -> _core.BlockGrid:
@@ -12,10 +13,25 @@ def _grid(block_size: object, token_order: object) -> _core.BlockGrid:
     return _core.BlockGrid(query, key, _arguments.token_order(token_order))
 
 
+def _grid_state(grid: _core.BlockGrid) -> _GridState:
+    order = _arguments.indices(grid.token_order())
+    return (grid.query_block_size, grid.key_block_size), order if len(order) else None
+
+
 class Predictor:
     """Chooses blocks inside the call, by the product of each block's mean query and mean key."""
 
     _core: _core.Predictor
+
+    def __getstate__(self) -> tuple[float, _GridState]:
+        return self._core.share, _grid_state(self._core.grid)
+
+    def __setstate__(self, state: tuple[float, _GridState]) -> None:
+        make = _core.top_k if isinstance(self, TopK) else _core.top_p
+        self._core = make(state[0], _grid(*state[1]))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._core.share})"
 
 
 class TopK(Predictor):
@@ -75,6 +91,12 @@ class Rows:
             stream.wait_event(self._ready)
             self._keep.record_stream(stream)
         return self._keep
+
+    def __getstate__(self) -> tuple[torch.Tensor, _GridState]:
+        return self.keep, _grid_state(self._grid)
+
+    def __setstate__(self, state: tuple[torch.Tensor, _GridState]) -> None:
+        self._keep, self._grid, self._ready = state[0], _grid(*state[1]), None
 
 
 def predicted_rows(

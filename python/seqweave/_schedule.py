@@ -12,6 +12,7 @@ from seqweave.masks import sliding_tile
 
 Grid = tuple[int, int, int]
 LayerMask = BlockMask | Predictor | None
+_Windows = tuple[_windows_file.Window, ...]
 
 _A_MASK = "a BlockMask, masks.TopK, masks.TopP or None"
 
@@ -41,10 +42,9 @@ class Schedule:
         self._foreseeable_steps = range(self._dense_steps, self._dense_steps + 1)
         self._choose: Callable[[Grid, int, int], object]
         if callable(mask):
-            make = functools.lru_cache(maxsize=8)(mask)
-            self._choose = lambda grid, _step, _layer: make(grid)
+            self._choose = _ByGrid(mask)
         elif isinstance(mask, LayerMask):
-            self._choose = lambda _grid, _step, _layer: mask
+            self._choose = functools.partial(_always, mask)
         else:
             _arguments.refuse("mask", mask, f"{_A_MASK}, or a function of the grid that makes one")
 
@@ -78,22 +78,7 @@ class Schedule:
         if min(sides) < 1:
             _arguments.refuse("tile", tile, "three positive integers")
         table = _windows_file.read(path)
-
-        @functools.lru_cache(maxsize=128)
-        def make(grid: Grid, windows: tuple[_windows_file.Window, ...]) -> BlockMask | None:
-            narrowest = map(min, zip(*windows, strict=True))
-            if all(n * side >= size for n, side, size in zip(narrowest, sides, grid, strict=True)):
-                return None
-            return sliding_tile(grid, sides, windows)
-
-        def choose(grid: Grid, step: int, layer: int) -> BlockMask | None:
-            if step >= len(table):
-                raise ArgumentError(
-                    f"the request has reached step {step}; expected at most the {len(table)} steps "
-                    f"of {os.fspath(path)!r}"
-                )
-            return make(grid, table[step][layer])
-
+        choose = _ByWindows(table, sides, os.fspath(path))
         schedule = Schedule.from_function(
             choose, dense_steps=dense_steps, dense_layers=dense_layers
         )
@@ -110,6 +95,51 @@ class Schedule:
                     _arguments.refuse(f"the mask of step {step}, layer {layer}", mask, _A_MASK)
                 masks[layer] = mask
         return masks
+
+
+# Closures would be shorter than these, but could not be pickled for another process.
+def _always(mask: LayerMask, _grid: Grid, _step: int, _layer: int) -> LayerMask:
+    return mask
+
+
+class _ByGrid:
+    def __init__(self, make: Callable[[Grid], LayerMask]) -> None:
+        self._make = functools.lru_cache(maxsize=8)(make)
+
+    def __call__(self, grid: Grid, _step: int, _layer: int) -> LayerMask:
+        return self._make(grid)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _ByGrid, (self._make.__wrapped__,)
+
+    def __deepcopy__(self, _memo: object) -> "_ByGrid":
+        """The function may be a method of something that cannot be copied."""
+        return self
+
+
+class _ByWindows:
+    def __init__(self, table: list[list[_Windows]], tile: list[int], path: str) -> None:
+        self._table, self._tile, self._path = table, tile, path
+        self._make = functools.lru_cache(maxsize=128)(functools.partial(_sliding_tiles, tile))
+
+    def __call__(self, grid: Grid, step: int, layer: int) -> BlockMask | None:
+        if step >= len(self._table):
+            raise ArgumentError(
+                f"the request has reached step {step}; expected at most the {len(self._table)} "
+                f"steps of {self._path!r}"
+            )
+        return self._make(grid, self._table[step][layer])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _ByWindows, (self._table, self._tile, self._path)
+
+
+def _sliding_tiles(tile: list[int], grid: Grid, windows: _Windows) -> BlockMask | None:
+    """None if every window covers the grid."""
+    narrowest = map(min, zip(*windows, strict=True))
+    if all(n * side >= size for n, side, size in zip(narrowest, tile, grid, strict=True)):
+        return None
+    return sliding_tile(grid, tile, windows)
 
 
 def _count(name: str, value: object) -> int:

@@ -1,6 +1,8 @@
 """Masks that are predicted on the device, or that the caller keeps there."""
 
+import copy
 import math
+import pickle
 import re
 
 import pytest
@@ -291,3 +293,19 @@ def test_ranks_with_different_predictors(device):
 
     with local_groups(device, 2) as groups:
         on_ranks(groups, call)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("kind", [TopK, TopP])
+def test_predictors_and_their_rows_pickle(device, kind, duplicate, order):
+    tensors = qkv(300, device=device)
+    predictor = kind(0.3, (64, 32), token_order=order)
+    with local_groups(device, 1) as (group,):
+        rows = group.predict(*tensors[:2], predictor)
+        copies = [duplicate(predictor), duplicate(rows)]
+        allowed = expand(rows.keep, (64, 32), 300)
+    if order is not None:
+        allowed = allowed[:, :, order.argsort()][..., order.argsort()]
+    assert repr(copies[0]) == f"{kind.__name__}(0.3)"
+    for mask in copies:
+        check(seqweave.attention(*tensors, mask=mask), *tensors, allowed=allowed)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 import re
 
 import pytest
@@ -90,22 +91,26 @@ def test_a_denoising_loop_with_both_experts(per_token):
         assert_same(on_ranks(groups, run), call(pipe))
 
 
-@pytest.mark.parametrize("kind", ["dense first", "function", "file"])
-def test_a_schedule_follows_steps_and_layers_and_starts_again(kind, windows_file):
-    def mask_of(grid, step=1, layer=0):
-        return seqweave.masks.sliding_tile(grid, TILE, windows_of(step, layer))
+def mask_of(grid, step=1, layer=0):
+    return seqweave.masks.sliding_tile(grid, TILE, windows_of(step, layer))
 
+
+@pytest.mark.parametrize("kind", ["one mask", "dense first", "function", "file"])
+def test_a_pickled_schedule_follows_steps_and_layers_and_starts_again(kind, windows_file):
     def allowed(call, *_):
         step, layer = call // (2 * LAYERS), call % LAYERS
-        if kind == "dense first":
+        if kind in ("one mask", "dense first"):
             step, layer = int(step >= 3 and layer >= 1), 0
         return tile_windows(GRID, TILE, windows_of(step, layer))
 
     schedule = {
+        "one mask": seqweave.Schedule(mask_of(GRID), dense_steps=3, dense_layers=1),
         "dense first": seqweave.Schedule(mask_of, dense_steps=3, dense_layers=1),
         "function": seqweave.Schedule.from_function(mask_of),
         "file": seqweave.Schedule.from_windows(windows_file, TILE),
     }[kind]
+    windows_file.unlink()
+    schedule = pickle.loads(pickle.dumps(schedule))
     pipe, call = two_experts(), request()
     with DenseMasks(pipe.transformer, GRID, allowed):
         expected = call(pipe)
@@ -113,6 +118,18 @@ def test_a_schedule_follows_steps_and_layers_and_starts_again(kind, windows_file
     with parallel(pipe, 2, mask=schedule) as run:
         assert_same(run(call), expected)
         assert_same(run(call), expected)
+
+
+def test_copying_a_schedule_leaves_the_owner_of_its_function_alone():
+    class Server:
+        def __deepcopy__(self, _memo):
+            raise TypeError("a server cannot be copied")
+
+        def mask(self, grid):
+            return mask_of(grid)
+
+    (mask,) = copy.deepcopy(seqweave.Schedule(Server().mask))._masks(GRID, 0, 1)
+    assert mask.density == pytest.approx(tile_windows(GRID, TILE, windows_of(1, 0)).double().mean())
 
 
 def test_new_settings_for_one_expert_leave_the_other_s():

@@ -85,30 +85,24 @@ def tensor(
 def array(name: str, value: torch.Tensor) -> object:
     """A caller's tensor for the core, which reads its memory directly."""
     if type(value) is not torch.Tensor:
-        value = _unwrapped(name, value)
+        collectives = sys.modules.get("torch.distributed._functional_collectives")
+        if collectives is not None and isinstance(value, collectives.AsyncCollectiveTensor):
+            value = value.wait()
+    if not _has_memory(value):
+        raise ArgumentError(
+            f"{name} is a {type(value).__name__} with no memory of its own; expected a plain "
+            "tensor, such as a DTensor's to_local()"
+        )
     # `is_neg` lets go of Python's lock, and such views are parts of complex numbers, so strided.
     if value.stride(-1) != 1 and value.is_neg():
         raise ArgumentError(f"{name} is a lazily negated view; expected its resolve_neg()")
     return to_dlpack(value)
 
 
-def _unwrapped(name: str, value: torch.Tensor) -> torch.Tensor:
-    collectives = sys.modules.get("torch.distributed._functional_collectives")
-    if collectives is not None and isinstance(value, collectives.AsyncCollectiveTensor):
-        value = value.wait()
-    if value.numel() > 0 and not _has_memory(value):
-        raise ArgumentError(
-            f"{name} is a {type(value).__name__}, which has no memory of its own; expected a plain "
-            "tensor, such as a DTensor's to_local()"
-        )
-    return value
-
-
 def _has_memory(value: torch.Tensor) -> bool:
-    """The tensor's own address would not tell, since a view adds its offset to a null one."""
+    """A view of a tensor without memory has its offset for an address."""
     try:
-        storage = value.untyped_storage()
-        return storage.device.type != "meta" and storage.data_ptr() != 0
+        return value.data_ptr() != value.storage_offset() * value.itemsize or value.numel() == 0
     except RuntimeError:
         return False
 

@@ -95,7 +95,7 @@ WRAPPED = {
 
 @pytest.mark.parametrize("name", WRAPPED)
 def test_wrappers_are_refused(name):
-    with pytest.raises(seqweave.ArgumentError, match=f"^{name} is a Wrapper, which has no memory"):
+    with pytest.raises(seqweave.ArgumentError, match=f"^{name} is a Wrapper with no memory"):
         WRAPPED[name]()
 
 
@@ -109,9 +109,25 @@ def test_a_wrapper_on_one_rank_reaches_the_others():
         good.result()
 
 
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
 def test_fake_tensors_are_refused():
     with FakeTensorMode() as mode, pytest.raises(seqweave.ArgumentError, match="q is a FakeTensor"):
         attention(*map(mode.from_tensor, (V, V, V)))
+
+
+def test_a_view_of_freed_memory_is_refused(device):
+    q, k, _ = tensors = qkv(64, device=device)
+    _, _, v = torch.stack(tensors)
+    v.untyped_storage().resize_(0)
+    with pytest.raises(seqweave.ArgumentError, match="v is a Tensor with no memory"):
+        attention(q, k, v)
+
+
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.functionalize])
+def test_function_transforms_are_refused(device, transform):
+    tensors = torch.stack(qkv(64, device=device))[None]
+    with pytest.raises(seqweave.ArgumentError, match="q is a Tensor with no memory"):
+        transform(lambda x: attention(*[x.view(3, 1, 64, 4, 64)[2]] * 3))(tensors)
 
 
 def test_a_lazily_negated_view_is_refused():

@@ -14,6 +14,7 @@ import seqweave
 from conftest import needs_gpu
 from processes import run_ranks
 from random_calls import Call
+from random_strides import StridedCall
 from support import local_groups, on_ranks
 
 FIRST_SEED = int(os.environ.get("SEQWEAVE_FIRST_SEED", "0"))
@@ -22,10 +23,10 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SEQWEAVE_CASES", "6")
 pytestmark = pytest.mark.filterwarnings("ignore:fewer ranks would be faster")
 
 
-def draw_calls(seed, ranks, device):
+def draw_calls(seed, ranks, device, kind=Call):
     draw = random.Random(f"calls {seed}")
     torch.manual_seed(seed)
-    calls = [Call(draw, ranks, device) for _ in range(3)]
+    calls = [kind(draw, ranks, device) for _ in range(3)]
     # The first plan runs again, in a workspace that the others have changed and may have moved.
     return [*calls, calls[0].variant(draw), calls[0]]
 
@@ -38,14 +39,15 @@ def check(calls, results_by_rank):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_on_threads(device, seed):
+@pytest.mark.parametrize("kind", [Call, StridedCall])
+def test_on_threads(device, seed, kind):
     draw = random.Random(seed)
     ranks = draw.choice([1, 2, 3, 4, 4, 6, 8])
     options = {"nodes": [rank // 2 for rank in range(ranks)] if draw.random() < 0.25 else None}
     if device.type == "cuda":
         options["transport"] = draw.choice(["staged", "ipc"])
         options["kernel"] = draw.choice(["auto", "auto", "sm80"])
-    calls = draw_calls(seed, ranks, device)
+    calls = draw_calls(seed, ranks, device, kind)
     with local_groups(device, ranks, **options) as groups:
         bound = [[call.bind(group) for call in calls] for group in groups]
         check(calls, on_ranks(groups, lambda group: [make() for make in bound[group.rank]]))

@@ -234,6 +234,21 @@ def test_positional_arguments_and_autocast():
         assert error(run(call)[0], exact) < 2 * error(call(model), exact)
 
 
+@needs_gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_predictor_under_autocast(family):
+    model, make_inputs = FAMILIES[family]()
+    inputs = moved(make_inputs(*GRID), "cuda", torch.float32)
+
+    def call(model):
+        with torch.autocast("cuda", torch.bfloat16):
+            return model(**inputs).sample
+
+    exact = model.cuda()(**inputs).sample
+    with parallel(model, 2, "cuda:0", mask=seqweave.masks.TopK(1, 16)) as run:
+        assert error(run(call)[0], exact) < 2 * error(call(model), exact)
+
+
 def test_wan_s_rotary_tables_are_read_as_wan_reads_them():
     model, make_inputs = wan()
     call = calling(make_inputs(*GRID))

@@ -72,7 +72,7 @@ class Processor:
         rows: Rows | None = None,
     ) -> list[torch.Tensor]:
         """The video's output, then the text's if there is text: [batch, tokens, channels]."""
-        # Under autocast a norm returns float32.
+        # The text's layers may have another type.
         tensors = [x.to(video[2].dtype) for x in (*video, *(text or ()))]
         if torch.compiler.is_dynamo_compiling():
             from seqweave import _ops
@@ -93,12 +93,13 @@ class Processor:
             q, k, v = getattr(attn, to_qkv)(x).chunk(3, dim=2)
         else:
             q, k, v = getattr(attn, to_q)(x), getattr(attn, to_k)(x), None
-        heads = self.heads(attn, q)
+        heads, dtype = self.heads(attn, q), q.dtype
         q = self._normalised_heads(q, getattr(attn, norm_q), heads)
         k = self._normalised_heads(k, getattr(attn, norm_k), heads)
         if rotary is not None:
             q, k = _rotate(q, k, rotary)
-        return q, k, v
+        # Under autocast a norm returns float32.
+        return q.to(dtype), k.to(dtype), v
 
     def _normalised_heads(self, x: torch.Tensor, norm: Any, heads: int) -> torch.Tensor:
         if norm is not None and self.norms_across_heads:

@@ -94,7 +94,9 @@ class LongContextAttention(torch.nn.Module):
     ) -> Tensor:
         _check_call(dropout_p, causal, window_size, alibi_slopes, return_attn_probs)
         _only(softcap=(softcap, 0))
-        return _attend(_checked([query, key, value]), None, softmax_scale)[0]
+        tensors = _checked([query, key, value])
+        with _failing_together(query):
+            return _attend(tensors, None, softmax_scale)[0]
 
 
 class xFuserLongContextAttention(torch.nn.Module):  # noqa: N801
@@ -225,7 +227,19 @@ def _failing_together(query: Tensor) -> contextlib.AbstractContextManager[None]:
     return _compat_call.group_on(query.device)._failing_together()
 
 
+def _autocast(tensors: list[Tensor]) -> list[Tensor]:
+    """Under autocast a norm returns float32, which the originals leave to PyTorch's attention."""
+    query = tensors[0]
+    is_mixed = any(x.dtype != query.dtype for x in tensors)
+    if is_mixed or (query.is_cuda and query.dtype == torch.float32):
+        kind = query.device.type
+        if torch.is_autocast_enabled(kind):
+            return [x.to(torch.get_autocast_dtype(kind)) for x in tensors]
+    return tensors
+
+
 def _attend(tensors: list[Tensor], seq_lens: Tensor | None, scale: float | None) -> list[Tensor]:
+    tensors = _autocast(tensors)
     if torch.compiler.is_dynamo_compiling():
         from seqweave import _ops
 

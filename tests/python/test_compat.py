@@ -57,6 +57,23 @@ def test_xdit_returns_the_text_inside_every_rank_s_output(device, call, side):
         check(torch.cat([*(one[:, :-7] for one in outs), out[:, -7:]], 1), *joined(video, text))
 
 
+def yunchang_class(q, k, v):
+    return compat.LongContextAttention()(q, k, v)
+
+
+@pytest.mark.parametrize("call", [xdit_class, xdit_function, yunchang_class])
+def test_autocast_makes_up_for_a_norm_s_float32(device, call):
+    def autocast(*own):
+        with torch.autocast(device.type, torch.float16):
+            return call(*own)
+
+    q, k, v = qkv(100, dtype=torch.float16, device=device)
+    given = (q.float(), k.float(), v.float() if device.type == "cuda" else v)
+    check(torch.cat(on_shards(device, given, autocast), 1), q, k, v)
+    with pytest.raises(seqweave.ArgumentError, match="has type float"):
+        on_shards(device, given, call)
+
+
 WAN_SETTINGS = {"thw": (4, 5, 5), "spargeattn_cdfthreshold": 0.9, "use_vsa_first_frame_mask": True}
 
 

@@ -22,7 +22,8 @@ def is_traced(mask: object) -> bool:
 
 
 def _refuse_other_tracers() -> None:
-    if torch._C._is_tracing() or torch._C._get_dispatch_mode(_MAKE_FX) is not None:
+    is_jit = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_jit or torch._C._get_dispatch_mode(_MAKE_FX) is not None:
         raise ArgumentError(
             "the call is being traced by torch.jit.trace or make_fx, whose graph would leave the "
             "attention out; expected an eager call or torch.compile"

@@ -293,7 +293,7 @@ class Group:
             kept.append(torch.empty(batch, heads, rows, blocks, dtype=torch.bool, device=device))
             return _arguments.to_dlpack(kept[0].transpose(1, 2))
 
-        # This may make the stream wait for a collective, which the caller's must do, too.
+        # A collective is waited for only once, so that must happen on the caller's stream.
         with self._failing_together():
             query, key = _call.elements("q", q), _call.elements("k", k)
             valid = _call.flags("key_valid", key_valid)

@@ -142,10 +142,16 @@ class Attend(torch.nn.Module):
         return attention(q, k, v)
 
 
+def jit_trace(module, tensors):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("needs torch.jit.trace, which this PyTorch no longer has")
+    torch.jit.trace(module, tensors)
+
+
 TRACERS = {
-    "by torch.jit.trace": torch.jit.trace,
+    "by torch.jit.trace": jit_trace,
     "or make_fx": lambda module, tensors: make_fx(module)(*tensors),
-    "q is a FakeTensor": lambda *example: torch.export.export(*example, strict=False),
+    "Tensor with no memory": lambda *example: torch.export.export(*example, strict=False),
 }
 
 

@@ -1,4 +1,4 @@
-seqweave_layer(base SOURCES elements.cpp huge_pages.cpp tensor.cpp threads.cpp
+seqweave_layer(base SOURCES elements.cpp huge_pages.cpp output_file.cpp tensor.cpp threads.cpp
   USES ${SEQWEAVE_FMT} Threads::Threads)
 target_include_directories(seqweave_base
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

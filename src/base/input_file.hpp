@@ -26,6 +26,11 @@ struct InputFile {
     if (error) {
       fail("{} cannot be read: {}; expected a regular file", source, error.message());
     }
+    // The file may have been replaced since its size was read.
+    if (const std::streamoff end = stream.rdbuf()->pubseekoff(0, std::ios::end); end >= 0) {
+      bytes = end;
+      stream.seekg(0);
+    }
   }
 
   void read(void* to, std::uint64_t count) {

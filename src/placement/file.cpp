@@ -117,9 +117,7 @@ std::string Placement::to_json() const {
 void Placement::save(const std::string& path) const {
   const std::string text = to_json();
   check_size(text.size(), fmt::format("the placement for path '{}'", path));
-  OutputFile file("path", path);
-  file.write(text.data(), text.size());
-  file.commit();
+  write_file("path", path, text);
 }
 
 }  // namespace seqweave

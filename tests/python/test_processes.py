@@ -90,6 +90,31 @@ def test_two_groups_of_ranks_that_are_not_consecutive(device, transport):
     run_ranks(4, interleaved_groups, device, transport)
 
 
+def become_undumpable():
+    """What dropping privileges does, but for the loss of access to the tests' files."""
+    libc = ctypes.CDLL(None)
+    version_3, sys_ptrace, set_dumpable = 0x20080522, 19, 4
+    header, capabilities = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, capabilities) == 0
+    capabilities[0] &= ~(1 << sys_ptrace)
+    assert libc.capset(header, capabilities) == libc.prctl(set_dumpable, 0, 0, 0, 0) == 0
+
+
+def join_undumpable(device, transport):
+    tensors = qkv(256, device=device)
+    become_undumpable()
+    with pytest.raises(seqweave.Error, match="is not dumpable, as after a change of user"):
+        seqweave.Group(device=device, transport=transport)
+    with seqweave.Group(device=device, node=dist.get_rank()) as group:
+        out = group.attention(*(x.chunk(2, 1)[group.rank] for x in tensors))
+    check(gathered(out), *tensors)
+
+
+@on_transports("shm", "staged")
+def test_ranks_that_dropped_privileges_are_told_so_and_work_as_nodes(device, transport):
+    run_ranks(2, join_undumpable, device, transport)
+
+
 def show_one_gpu(rank):
     """Each rank sees a GPU of its own. If there is only one, they name it differently."""
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -24,6 +25,7 @@ struct FileAddress {
   pid_t process;
   int descriptor;
   ino_t inode;
+  bool is_dumpable;  ///< Or else Linux closes that entry to other processes, even of one user.
 };
 
 void check(bool succeeded, std::string_view action, std::size_t bytes) {
@@ -110,7 +112,8 @@ class HostTransport final : public Transport {
     // Pinning takes its time by the page, here and in every peer.
     fill_with_huge_pages(mapping);
     SharedBuffer buffer = {{segment, segment->pin(*context_, mapping)}, {}};
-    const FileAddress address = {getpid(), descriptor, segment->inode()};
+    const FileAddress address = {getpid(), descriptor, segment->inode(),
+                                 prctl(PR_GET_DUMPABLE) == 1};
     static_assert(sizeof(address) <= sizeof(buffer.handle.address));
     std::memcpy(buffer.handle.address.data(), &address, sizeof(address));
     return buffer;
@@ -126,9 +129,11 @@ class HostTransport final : public Transport {
     const auto segment = descriptor < 0 ? nullptr : std::make_shared<Segment>(descriptor);
     if (!segment || segment->inode() != address.inode) {
       fail<DeviceError>(
-          "could not open a peer's shared memory at {}: {}; ranks must run as one "
-          "user in one PID namespace",
-          path, reason);
+          "could not open a peer's shared memory at {}: {}; {}", path, reason,
+          address.is_dumpable
+              ? "ranks must run as one user in one PID namespace"
+              : "its process is not dumpable, as after a change of user: start the program as its "
+                "final user, or call prctl(PR_SET_DUMPABLE, 1) before making the group");
     }
     return {segment, segment->pin(*context_, segment->map(whole_pages(handle.bytes)))};
   }

@@ -21,17 +21,27 @@ struct Line {
   Words words;
 };
 
+/// The length of a terminal's code for underlining or colour, less its escape, at the start of
+/// `text`, or 0.
+std::size_t style_length(std::string_view text) {
+  if (!text.starts_with('[')) {
+    return 0;
+  }
+  const std::size_t end = text.find_first_not_of("0123456789;", 1);
+  return end != std::string_view::npos && text[end] == 'm' ? end + 1 : 0;
+}
+
 /// The length of what only separates words at the start of `text`, or 0.
 std::size_t gap_length(std::string_view text) {
-  // The header is underlined, and a paste may keep the codes with or without their escape.
-  // A byte-order mark, a no-break space, and the marks of quotes and code in Markdown.
-  for (const std::string_view gap : {" ", "\t", "\x1b", "[4m", "[0m", "^[[4m", "^[[0m", "\u241b",
-                                     "\ufffd", "\ufeff", "\u00a0", ">", "`"}) {
+  // The forms in which a paste keeps an escape, a byte-order mark, a no-break space, and the marks
+  // of quotes and code in Markdown.
+  for (const std::string_view gap :
+       {" ", "\t", "\x1b", "^[", "\u241b", "\ufffd", "\ufeff", "\u00a0", ">", "`"}) {
     if (text.starts_with(gap)) {
       return gap.size();
     }
   }
-  return 0;
+  return style_length(text);
 }
 
 /// Leaves out the lines that have no words.

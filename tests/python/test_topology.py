@@ -53,6 +53,8 @@ PASTES = {
     "spaces": lambda text: text.expandtabs(8),
     "reflowed": lambda text: re.sub(r"(?m)^ ", "", re.sub(r"[ \t]+", " ", text)),
     "bare codes": lambda text: text.replace("\x1b", ""),
+    "codes as cat -v shows them": lambda text: text.replace("\x1b", "^["),
+    "coloured": lambda text: re.sub(r"(?m)^.+$", "\x1b[1;32m\\g<0>\x1b[m", text),
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "prompts": lambda text: f"(base) me@GPU0:~$ nvidia-smi topo -m\n{text}me@box:~$ ",
     "no legend": lambda text: re.sub(r"(?s)\nLegend.*mlx5_0\n", "", text),

@@ -10,7 +10,7 @@ add_executable(kernel_tests
   kernel_support/reference.cpp
   kernel_support/scenario.cpp)
 if(SEQWEAVE_CUDA)
-  target_sources(kernel_tests PRIVATE gpu_schedule_test.cpp)
+  target_sources(kernel_tests PRIVATE gpu_pairs_test.cpp gpu_schedule_test.cpp)
 endif()
 target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)

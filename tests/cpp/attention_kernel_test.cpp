@@ -121,6 +121,35 @@ void add_long_list(Scenario& scenario, int rows) {
   scenario.attend(continued, {scenario.place_keys(1200)}, state, kNone);
 }
 
+/// Two neighbouring runs of queries that have `common` blocks of keys in common, and each so many
+/// of its own among them.
+void add_neighbours(Scenario& scenario, const std::vector<KeyRun>& blocks, int common,
+                    std::array<int, 2> own) {
+  constexpr int kBoth = 2;
+  std::vector<int> keepers(blocks.size(), kNone);
+  std::fill_n(std::fill_n(std::fill_n(keepers.begin(), common, kBoth), own[0], 0), own[1], 1);
+  std::ranges::shuffle(keepers, std::minstd_rand(1 + common + 32 * (own[0] + 32 * own[1])));
+  for (int side = 0; side < 2; ++side) {
+    std::vector<KeyRun> list;
+    for (std::size_t block = 0; block < blocks.size(); ++block) {
+      if (keepers[block] == side || keepers[block] == kBoth) {
+        list.push_back(blocks[block]);
+      }
+    }
+    scenario.attend(scenario.place_queries(side == 0 ? 64 : 11), list);
+  }
+}
+
+/// Whole and short blocks, and some with invalid keys.
+std::vector<KeyRun> place_blocks(Scenario& scenario, int count) {
+  std::vector<KeyRun> blocks(count);
+  for (int index = 0; index < count; ++index) {
+    blocks[index] = index % 7 == 3 ? scenario.place_flagged_keys(random_flags(64, 0.7), kFlatSet)
+                                   : scenario.place_keys(index % 5 == 1 ? 40 : 64);
+  }
+  return blocks;
+}
+
 /// Runs just short of each height of the GPU kernels' tiles. A launch of one of them gets that
 /// tile, since it wastes the least.
 constexpr std::array kRowsOfOneTile = {61, 125, 189};
@@ -174,6 +203,50 @@ TEST_P(Attention, SeveralTilesAProcessorInEveryTileHeight) {
       scenario.attend(scenario.place_queries(rows), {slice(keys, 0, length), flagged});
     }
     scenario.start_next_launch();
+  }
+  check(scenario, {.index = 0, .count = 8});
+}
+
+TEST_P(Attention, SmallWithTwoTilesOnALongList) {
+  Scenario scenario = make_scenario();
+  for (const int rows : {122, 250}) {
+    add_long_list(scenario, rows);
+    scenario.start_next_launch();
+  }
+  check(scenario);
+}
+
+// Clusters take such work. A few tiles are left over, and pair with longer ones or with none.
+TEST_P(Attention, MostTilesHaveTheListOfTheirNeighbour) {
+  Scenario scenario = make_scenario();
+  const KeyRun keys = scenario.place_keys(1000);
+  const KeyRun flagged = scenario.place_flagged_keys(random_flags(150, 0.6), kFlatSet);
+  for (int index = 0; index < 9; ++index) {
+    const int tiles = index % 3 == 0 ? 9 : 8;
+    scenario.attend(scenario.place_queries(tiles * 128 - index, {.head = index % 2}),
+                    {slice(keys, index, 1000 - 110 * index), flagged});
+  }
+  check(scenario, {.index = 0, .count = 8});
+}
+
+TEST_P(Attention, SmallWithNeighboursThatShareKeys) {
+  Scenario scenario = make_scenario();
+  const std::vector<KeyRun> blocks = place_blocks(scenario, 60);
+  // Few enough to be split, among the common keys and after them.
+  add_neighbours(scenario, blocks, 31, {27, 2});
+  add_neighbours(scenario, blocks, 5, {0, 3});
+  check(scenario);
+}
+
+TEST_P(Attention, NeighboursThatShareKeysInEveryProportion) {
+  Scenario scenario = make_scenario();
+  const std::vector<KeyRun> blocks = place_blocks(scenario, 32);
+  for (const int common : {0, 1, 2, 4, 7, 8, 13}) {
+    for (const int first : {0, 1, 4, 9}) {
+      for (const int second : {0, 1, 4, 9}) {
+        add_neighbours(scenario, blocks, common, {first, second});
+      }
+    }
   }
   check(scenario, {.index = 0, .count = 8});
 }

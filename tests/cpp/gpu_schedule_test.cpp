@@ -91,7 +91,7 @@ TEST(GpuSchedule, EveryQueryMeetsEachPieceOnceAndSlotsAreDistinct) {
       }
     }
     ASSERT_EQ(slots, schedule.slots);
-    ASSERT_LE(slots, kSlotsPerBlock * processors * schedule.variant.blocks_per_processor);
+    ASSERT_LE(slots, kSlotsPerTile * processors * schedule.variant.tiles_per_processor());
     for (const QueryRun& run : work.queries) {
       Pieces expected;
       walk(work, run, 0, std::numeric_limits<int>::max(), expected);
@@ -170,14 +170,14 @@ TEST(GpuLists, BatchesAreWholeWavesWithRoomForEveryCandidate) {
   std::vector<Tile> tiles;
   add_tiles(tiles, 19, 0, 10);
   add_tiles(tiles, 3, 0, 50);
-  const Lists lists = lay_out_lists(tiles, 105, 4);
+  const Lists lists = lay_out_lists(tiles, 105, 4, 1);
   EXPECT_EQ(bounds_of(lists.batches, &Batch::tiles), (Bounds{{0, 8}, {8, 16}, {16, 20}, {20, 22}}));
   for (const auto& [tile, room] : {std::pair(7, 70), {8, 0}, {19, 30}, {21, 50}}) {
     EXPECT_EQ(tiles[tile].queries.keys_begin, room) << tile;
   }
   EXPECT_EQ(bounds_of(lists.candidates).back(), std::pair(5, 55));
   add_tiles(tiles, 1, 0, 106);
-  EXPECT_THROW(lay_out_lists(std::span(tiles).last(1), 105, 4), ArgumentError);
+  EXPECT_THROW(lay_out_lists(std::span(tiles).last(1), 105, 4, 1), ArgumentError);
 }
 
 TEST(GpuLists, CohortsStayWithinAHeadAndABatchAndLeavePartsOut) {
@@ -186,7 +186,7 @@ TEST(GpuLists, CohortsStayWithinAHeadAndABatchAndLeavePartsOut) {
   add_tiles(tiles, 4, 1, 1);
   add_tiles(tiles, 200, 2, 1);
   tiles[1290].part.count = tiles[1291].part.count = 2;
-  const Lists lists = lay_out_lists(tiles, 1200, 4);
+  const Lists lists = lay_out_lists(tiles, 1200, 4, 1);
   EXPECT_EQ(bounds_of(lists.cohorts),
             (Bounds{{0, 1024}, {1024, 1100}, {1104, 1200}, {1200, 1290}, {1292, 1304}}));
   EXPECT_EQ(bounds_of(lists.batches, &Batch::cohorts), (Bounds{{0, 3}, {3, 5}}));

@@ -214,8 +214,9 @@ def test_demand_fetches_by_block_when_all_ranks_share_each(device):
 
 
 @needs_gpu
-def test_more_key_lists_than_one_batch_holds():
-    q, k, v = qkv(16384, 8, device="cuda")
+@pytest.mark.parametrize("head_dim", [64, 128])
+def test_more_key_lists_than_one_batch_holds(head_dim):
+    q, k, v = qkv(16384, 8, head_dim, device="cuda")
     keep = torch.rand(1, 8, 256, 2048, device="cuda") < 0.05
     out = seqweave.attention(q, k, v, mask=Rows(keep, (64, 8)))
     for head in (0, 4, 7):
@@ -224,10 +225,10 @@ def test_more_key_lists_than_one_batch_holds():
 
 
 @needs_gpu
-@pytest.mark.parametrize("kernel", ["auto", "sm80"])
-def test_rows_of_unequal_lengths_that_change_between_calls(kernel):
+@pytest.mark.parametrize(("kernel", "head_dim"), [("auto", 64), ("auto", 128), ("sm80", 64)])
+def test_rows_of_unequal_lengths_that_change_between_calls(kernel, head_dim):
     # The device orders the tiles by length, and a call finds them as the last one left them.
-    q, k, v = qkv(19200, 2, device="cuda")
+    q, k, v = qkv(19200, 2, head_dim, device="cuda")
     masks = [torch.rand(1, 2, 1200, 150) < torch.rand(1, 2, 1200, 1) ** 3 for _ in range(2)]
     masks = [keep.cuda() for keep in masks]
     outs = [seqweave.attention(q, k, v, mask=Rows(x, (16, 128)), kernel=kernel) for x in masks * 2]
@@ -236,6 +237,26 @@ def test_rows_of_unequal_lengths_that_change_between_calls(kernel):
         for head in range(2):
             allowed = expand(keep[:, head, None], (16, 128), 19200)
             check(*(x[:, :, head, None] for x in (out, q, k, v)), allowed=allowed)
+
+
+@pytest.mark.parametrize("kind", [Rows, seqweave.BlockMask.from_dense])
+@pytest.mark.parametrize("block_size", [(64, 64), (64, 128), (48, 96)])
+def test_keys_that_only_a_neighbouring_row_keeps_have_no_effect(device, kind, block_size):
+    # On Hopper, neighbours load the keys that they have in common together.
+    tokens = 4400 if device == "cuda" else 700
+    q, k, v = qkv(tokens, 3, 128, device=device)
+    rows, columns = (-(-tokens // side) for side in block_size)
+    keep = (torch.rand(1, 3, 1, columns) < 0.5) ^ (torch.rand(1, 3, rows, columns) < 0.15)
+    keep[..., 2] = torch.arange(rows) % 3 == 0
+    valid = torch.rand(1, tokens, device=device) < 0.98
+    options = {"mask": kind(keep.to(device), block_size), "key_valid": valid}
+    out = seqweave.attention(q, k, v, **options)
+    check(out, q, k, v, allowed=expand(keep, block_size, tokens), valid=valid)
+
+    for x in (k, v):
+        x[:, 2 * block_size[1] : 3 * block_size[1]] = torch.nan
+    spared = torch.arange(tokens, device=device) // block_size[0] % 3 != 0
+    assert torch.equal(seqweave.attention(q, k, v, **options)[:, spared], out[:, spared])
 
 
 @needs_gpu

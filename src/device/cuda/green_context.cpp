@@ -11,7 +11,7 @@ std::vector<CUdevResource> split(const CUdevResource& whole, unsigned count) {
   std::vector<CUdevResource> parts(count);
   for (unsigned size = whole.sm.smCount / count; size > 0; --size) {
     unsigned made = count;
-    // No kernel here uses clusters, so parts need not follow the cluster boundaries.
+    // No kernel here needs clusters, so parts need not follow the cluster boundaries.
     const CUresult status =
         driver().split_multiprocessors(parts.data(), &made, &whole, nullptr,
                                        CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, size);

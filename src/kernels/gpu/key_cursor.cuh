@@ -64,12 +64,24 @@ class KeyCursor {
       piece.mask = __ballot_sync(kAllLanes, low) | RowMask{__ballot_sync(kAllLanes, high)}
                                                        << kWarpLanes;
     }
-    skip(kPieceRows);
-    holder_ += rows <= kPieceRows ? 1 : 0;
+    leave_piece(rows);
     return piece;
   }
 
+  /// Moves on as `next` does, without reading flags.
+  __device__ __forceinline__ void pass(const Problem& problem, Operand operand) {
+    if (holder_ == kWarpLanes) {
+      fetch_runs(problem, operand);
+    }
+    leave_piece(__shfl_sync(kAllLanes, rows_, holder_));
+  }
+
  private:
+  __device__ __forceinline__ void leave_piece(int run_rows) {
+    skip(kPieceRows);
+    holder_ += run_rows <= kPieceRows ? 1 : 0;
+  }
+
   __device__ __forceinline__ void skip(int rows) {
     // Selects, because a branch on the lane would make ptxas treat the caller's loop as divergent.
     const int taken = lane_index() == holder_ ? rows : 0;

@@ -13,8 +13,45 @@ namespace {
 using device::cuda::check;
 using device::cuda::stream_of;
 
-/// Loads the code, and fits the figures to the current device.
-std::vector<Variant> load(std::span<const Variant> variants) {
+/// `claimants` blocks, or clusters of them, on a queue.
+class Grid {
+ public:
+  Grid(const Variant& variant, int claimants, const device::Queue& queue) {
+    cluster_.id = cudaLaunchAttributeClusterDimension;
+    cluster_.val.clusterDim = {static_cast<unsigned>(variant.cluster_blocks), 1, 1};
+    config_.gridDim = dim3(claimants * variant.cluster_blocks);
+    config_.blockDim = dim3(variant.threads);
+    config_.dynamicSmemBytes = variant.shared_bytes;
+    config_.stream = stream_of(queue);
+    config_.attrs = &cluster_;
+    config_.numAttrs = variant.cluster_blocks > 1 ? 1 : 0;
+  }
+  Grid(const Grid&) = delete;
+  Grid& operator=(const Grid&) = delete;
+
+  const cudaLaunchConfig_t* get() const { return &config_; }
+
+ private:
+  cudaLaunchAttribute cluster_{};
+  cudaLaunchConfig_t config_{};
+};
+
+/// A share of a card may have multiprocessors that cannot form clusters.
+bool clusters_fill(const Variant& variant, const device::Queue& queue) {
+  const int wanted = variant.claimants(queue.processors());
+  int fitting = 0;
+  const cudaError_t status =
+      cudaOccupancyMaxActiveClusters(&fitting, variant.entry, Grid(variant, 1, queue).get());
+  if (status != cudaSuccess) {
+    cudaGetLastError();
+    return false;
+  }
+  return fitting >= wanted;
+}
+
+/// Loads the code, and fits the figures to the context's share of the current device.
+std::vector<Variant> load(std::span<const Variant> variants, device::Context& context) {
+  const auto queue = context.make_queue();
   const char* const action = "loading the attention kernel";
   std::vector<Variant> loaded(variants.begin(), variants.end());
   for (Variant& variant : loaded) {
@@ -31,6 +68,9 @@ std::vector<Variant> load(std::span<const Variant> variants) {
       variant.speed *= resident > 1 ? 1 : kSpeedAlone;
       variant.blocks_per_processor = std::max(resident, 1);
     }
+    if (variant.cluster_blocks > 1 && !clusters_fill(variant, *queue)) {
+      variant.cluster_blocks = 1;
+    }
   }
   check(load_select_kernels(), action);
   return loaded;
@@ -46,7 +86,7 @@ class Area {
     std::size_t most_fragments = 0;
     std::size_t most_floats = 0;
     for (const Variant& variant : variants) {
-      const std::size_t fragments = kSlotsPerBlock * processors_ * variant.blocks_per_processor *
+      const std::size_t fragments = kSlotsPerTile * processors_ * variant.tiles_per_processor() *
                                     (variant.tile_rows / kFragmentRows);
       most_fragments = std::max(most_fragments, fragments);
       most_floats = std::max(most_floats, fragments * partial_floats(variant.channels));
@@ -95,7 +135,8 @@ class Launch final : public AttentionLaunch {
                             [](const QueryRun& run) { return run.mask_row != kNone; })) {
       lists_ = area_->lists(context);
       Lists lists = lay_out_lists(schedule.tiles, std::ssize(lists_),
-                                  std::max(processors, 1) * variant_.blocks_per_processor);
+                                  std::max(processors, 1) * variant_.tiles_per_processor(),
+                                  variant_.block_tiles);
       candidates_ = tables.add(lists.candidates);
       cohorts_ = tables.add(lists.cohorts);
       batches_ = std::move(lists.batches);
@@ -104,7 +145,7 @@ class Launch final : public AttentionLaunch {
     }
     area_->describe(problem_);
     tiles_ = tables.add(schedule.tiles);
-    keys_ = tables.add(work.keys);
+    keys_ = tables.add(schedule.keys(work));
     tiles_claimed_ = tables.add(std::vector<std::uint32_t>(1));
   }
 
@@ -113,7 +154,7 @@ class Launch final : public AttentionLaunch {
       if (!lists_.empty()) {
         select_keys(batch, tensors, queue);
       }
-      launch(binder_->bind(tensors, problem(batch, tensors)), batch.tiles.size(), queue);
+      launch(problem(batch, tensors), tensors, queue);
     }
   }
 
@@ -121,7 +162,7 @@ class Launch final : public AttentionLaunch {
   Problem problem(const Batch& batch, const AttentionTensors& tensors) const {
     Problem result = problem_;
     result.tiles = tiles_.data() + batch.tiles.begin;
-    result.tile_count = batch.tiles.size();
+    result.tile_count = batch.tiles.size() / variant_.claim_tiles();
     result.keys = lists_.empty() ? keys_.data() : lists_.data();
     result.tiles_claimed = tiles_claimed_.data();
     result.scale = tensors.scale;
@@ -142,17 +183,19 @@ class Launch final : public AttentionLaunch {
                                  .cohorts = cohorts_.data(),
                                  .batch = batch,
                                  .step_pieces = variant_.step_pieces,
+                                 .paired = variant_.block_tiles > 1,
                                  .all_keys = keys_.data(),
                                  .mask_rows = tensors.valid,
                                  .kept_keys = lists_.data()};
     check(launch_select(selection, stream_of(queue)), "launching the kernels that list kept keys");
   }
 
-  void launch(void* parameter, int tiles, device::Queue& queue) const {
+  void launch(const Problem& problem, const AttentionTensors& tensors, device::Queue& queue) const {
+    void* parameter = binder_->bind(tensors, problem);
     const int processors = std::clamp(processors_, 1, queue.processors());
-    const int blocks = std::min(tiles, processors * variant_.blocks_per_processor);
-    check(cudaLaunchKernel(variant_.entry, dim3(blocks), dim3(variant_.threads), &parameter,
-                           variant_.shared_bytes, stream_of(queue)),
+    const int claimants = std::clamp(variant_.claimants(processors), 1, problem.tile_count);
+    const Grid grid(variant_, claimants, queue);
+    check(cudaLaunchKernelExC(grid.get(), variant_.entry, &parameter),
           "launching the attention kernel");
   }
 
@@ -175,7 +218,7 @@ class Kernel final : public AttentionKernel {
   Kernel(std::string name, std::span<const Variant> variants, std::shared_ptr<Binder> binder,
          device::Context& context)
       : name_(std::move(name)),
-        variants_(load(variants)),
+        variants_(load(variants, context)),
         binder_(std::move(binder)),
         context_(&context),
         area_(std::make_shared<Area>(variants_, context)) {}
@@ -185,8 +228,10 @@ class Kernel final : public AttentionKernel {
   std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int processors,
                                            device::Tables& tables) const override {
     // The area holds the parts for the context's own processors. More still get tiles to claim.
+    // Kernels on processors that the launch leaves free could keep a cluster from its two.
+    const int most = area_->processors();
     Schedule schedule =
-        make_schedule(work, variants_, std::clamp(processors, 1, area_->processors()));
+        make_schedule(work, variants_, std::clamp(processors, 1, most), processors >= most);
     return std::make_unique<Launch>(work, std::move(schedule), binder_, area_, *context_,
                                     processors, tables);
   }

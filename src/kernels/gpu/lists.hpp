@@ -15,6 +15,7 @@ struct Entries {
   std::int32_t end = 0;
 
   constexpr int size() const { return end - begin; }
+  constexpr bool operator==(const Entries&) const = default;
 };
 
 constexpr int kMostCohortTiles = 1024;
@@ -32,8 +33,8 @@ struct Lists {
   std::vector<Batch> batches;
 };
 
-/// Points each tile's `keys_begin` at room for all its candidates, among `capacity` runs. `blocks`
-/// tiles run at once.
-Lists lay_out_lists(std::span<Tile> tiles, std::int64_t capacity, int blocks);
+/// Points each tile's `keys_begin` at room for all its candidates, among `capacity` runs. `wave`
+/// tiles run at once, and no batch or cohort parts the `block_tiles` that a block takes together.
+Lists lay_out_lists(std::span<Tile> tiles, std::int64_t capacity, int wave, int block_tiles);
 
 }  // namespace seqweave::kernels::gpu

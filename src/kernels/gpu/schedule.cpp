@@ -1,51 +1,50 @@
 #include "kernels/gpu/schedule.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <map>
-#include <queue>
 #include <tuple>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "kernels/gpu/clusters.hpp"
+#include "kernels/gpu/dealer.hpp"
+#include "kernels/gpu/pairs.hpp"
+#include "kernels/gpu/runs.hpp"
 
 namespace seqweave::kernels::gpu {
 namespace {
-
-// Times are in units of what one block takes for one piece of keys.
-
-/// What starting and finishing a tile costs.
-constexpr std::int64_t kTileOverhead = 2;
 
 /// Entry i is the number of pieces in the key runs before run i.
 std::vector<std::int64_t> count_pieces(const std::vector<KeyRun>& keys) {
   std::vector<std::int64_t> before(keys.size() + 1);
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    before[index + 1] = before[index] + ceil_div(keys[index].rows, kPieceRows);
+    before[index + 1] = before[index] + pieces_of(keys[index]);
   }
   return before;
 }
 
-std::int64_t time_of(std::int64_t steps, const Variant& variant) {
-  return steps * variant.step_pieces + kTileOverhead;
+std::int64_t pieces_in(const QueryRun& run, std::span<const std::int64_t> pieces_before) {
+  return pieces_before[run.keys_end] - pieces_before[run.keys_begin];
 }
 
-/// A query run with the length of its list.
+int steps_of(std::int64_t pieces, const Variant& variant) {
+  return static_cast<int>(std::max<std::int64_t>(1, ceil_div(pieces, variant.step_pieces)));
+}
+
+/// A query run with the length of its list, or a pair with its first run and its time.
 struct Job {
   const QueryRun* run;
   std::int64_t pieces;
+  const Pair* pair = nullptr;
   double head_mean_pieces = 0;
-
-  int steps(const Variant& variant) const {
-    return static_cast<int>(std::max<std::int64_t>(1, ceil_div(pieces, variant.step_pieces)));
-  }
 };
 
 std::int64_t total_time(std::span<const Job> jobs, const Variant& variant) {
   std::int64_t total = 0;
   for (const Job& job : jobs) {
-    total += ceil_div(job.run->rows, variant.tile_rows) * time_of(job.steps(variant), variant);
+    total += ceil_div(job.run->rows, variant.tile_rows) *
+             (time_of_steps(steps_of(job.pieces, variant), 0, variant.step_pieces) + kTileOverhead);
   }
   return total;
 }
@@ -97,125 +96,69 @@ void order_by_head(std::vector<Job>& jobs) {
   });
 }
 
-/// `rows` of the run's queries from `first` on.
-QueryRun slice(QueryRun run, int first, int rows, int head_dim) {
-  const auto advance = [](std::int64_t& position, std::int64_t distance) {
-    if (position != kNone) {
-      position += distance;
+std::vector<Tile> list_tiles(std::vector<Job> jobs, const Variant& variant, int head_dim) {
+  order_by_head(jobs);
+  std::vector<Tile> tiles;
+  for (const Job& job : jobs) {
+    for (int first = 0; first < job.run->rows; first += variant.tile_rows) {
+      const int rows = std::min(variant.tile_rows, job.run->rows - first);
+      tiles.push_back({.queries = slice(*job.run, first, rows, head_dim),
+                       .steps = steps_of(job.pieces, variant)});
     }
-  };
-  const std::int64_t state_floats = std::int64_t{first} * (head_dim + kStateExtraFloats);
-  run.rows = rows;
-  run.query_row += first;
-  run.output_row += first;
-  advance(run.lse_row, first);
-  advance(run.state_in, state_floats);
-  advance(run.state_out, state_floats);
-  return run;
+  }
+  return tiles;
 }
 
-/// Plays out how blocks will take tiles, and cuts a tile where it would pass the time by which all
-/// blocks can finish. The rest of it goes to the next free block.
-class Dealer {
- public:
-  Dealer(const Variant& variant, int blocks, std::int64_t total,
-         std::span<const std::int64_t> pieces_before)
-      : schedule_{.variant = variant},
-        pieces_before_(pieces_before),
-        free_times_({}, std::vector<std::int64_t>(blocks)),
-        // Each block is likely to get one extra part.
-        deadline_(ceil_div(total, blocks) + kTileOverhead + variant.step_pieces),
-        slot_limit_(kSlotsPerBlock * blocks) {}
-
-  void deal(const QueryRun& queries, int steps) {
-    const std::size_t first_part = schedule_.tiles.size();
-    int parts = 0;
-    for (int done = 0; done < steps; ++parts) {
-      const std::int64_t start = free_times_.top();
-      const bool may_cut = schedule_.slots + parts + 2 <= slot_limit_;
-      const int taken = may_cut ? steps_to_take(start, steps - done, steps) : steps - done;
-      free_times_.pop();
-      free_times_.push(start + time_of(taken, schedule_.variant));
-      Tile& tile = schedule_.tiles.emplace_back(Tile{.queries = queries, .steps = taken});
-      if (done > 0) {
-        skip_steps(tile, done);
-      }
-      done += taken;
-      // The device counts the steps of a dynamic mask, so its parts are whole runs to choose from.
-      if (queries.mask_row != kNone) {
-        tile.skipped_rows = 0;
-        tile.queries.keys_end = done < steps ? run_at(queries, done) : queries.keys_end;
-      }
-    }
-    if (parts > 1) {
-      for (int part = 0; part < parts; ++part) {
-        schedule_.tiles[first_part + part].part = {part, parts, schedule_.slots};
-      }
-      schedule_.slots += parts;
-    }
+Schedule schedule_pairs(Pairing pairing, const Variant& variant, int processors) {
+  const std::vector<std::int64_t> pieces_before = count_pieces(pairing.keys);
+  const auto tiles_of = [&](const Pair& pair) {
+    std::array<Tile, 2> tiles;
+    std::ranges::transform(pair.queries, tiles.begin(), [&](const QueryRun& queries) {
+      return Tile{.queries = queries,
+                  .steps = steps_of(pieces_in(queries, pieces_before), variant),
+                  .shared_steps = static_cast<int>(pair.common_pieces / variant.step_pieces)};
+    });
+    return tiles;
+  };
+  std::vector<Job> jobs;
+  jobs.reserve(pairing.pairs.size());
+  for (const Pair& pair : pairing.pairs) {
+    jobs.push_back(
+        {.run = pair.queries.data(), .pieces = time_of(tiles_of(pair), variant), .pair = &pair});
   }
-
-  Schedule finish() && { return std::move(schedule_); }
-
- private:
-  int steps_to_take(std::int64_t start, int left, int whole) const {
-    // Joining costs about a step for each part, so parts much shorter than the root of the whole
-    // gain nothing. Nor does a cut that saves less than the error of these estimates.
-    constexpr std::int64_t kFewestSteps = 4;
-    constexpr std::int64_t kPrecision = 200;
-    const int step_time = schedule_.variant.step_pieces;
-    const auto fewest = std::max(kFewestSteps, static_cast<std::int64_t>(std::sqrt(whole)));
-    const std::int64_t fitting = std::max(fewest, (deadline_ - start - kTileOverhead) / step_time);
-    const bool worth_cutting =
-        left - fitting >= std::max(fewest, deadline_ / kPrecision / step_time);
-    return worth_cutting ? static_cast<int>(fitting) : left;
+  order_by_head(jobs);
+  std::vector<Tile> tiles;
+  tiles.reserve(2 * jobs.size());
+  for (const Job& job : jobs) {
+    std::ranges::copy(tiles_of(*job.pair), std::back_inserter(tiles));
   }
-
-  std::int64_t piece_at(const QueryRun& queries, int step) const {
-    return pieces_before_[queries.keys_begin] + std::int64_t{step} * schedule_.variant.step_pieces;
-  }
-
-  std::int32_t run_at(const QueryRun& queries, int step) const {
-    const auto after = std::ranges::upper_bound(pieces_before_, piece_at(queries, step));
-    return static_cast<std::int32_t>(after - 1 - pieces_before_.begin());
-  }
-
-  void skip_steps(Tile& tile, int steps) const {
-    const std::int32_t run = run_at(tile.queries, steps);
-    tile.skipped_rows = static_cast<std::int32_t>(
-        (piece_at(tile.queries, steps) - pieces_before_[run]) * kPieceRows);
-    tile.queries.keys_begin = run;
-  }
-
-  Schedule schedule_;
-  std::span<const std::int64_t> pieces_before_;
-  std::priority_queue<std::int64_t, std::vector<std::int64_t>, std::greater<>> free_times_;
-  std::int64_t deadline_;
-  int slot_limit_;
-};
+  Schedule schedule = deal_tiles(tiles, variant, processors, pieces_before);
+  schedule.reordered_keys = std::move(pairing.keys);
+  return schedule;
+}
 
 }  // namespace
 
-Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants,
-                       int processors) {
+Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
+                       bool clusters_allowed) {
   const std::vector<std::int64_t> pieces_before = count_pieces(work.keys);
   std::vector<Job> jobs;
   jobs.reserve(work.queries.size());
   for (const QueryRun& run : work.queries) {
-    jobs.push_back({&run, pieces_before[run.keys_end] - pieces_before[run.keys_begin]});
+    jobs.push_back({.run = &run, .pieces = pieces_in(run, pieces_before)});
   }
-  const Variant& variant = choose_variant(work, jobs, variants);
-  order_by_head(jobs);
-
-  Dealer dealer(variant, processors * variant.blocks_per_processor, total_time(jobs, variant),
-                pieces_before);
-  for (const Job& job : jobs) {
-    for (int first = 0; first < job.run->rows; first += variant.tile_rows) {
-      const int rows = std::min(variant.tile_rows, job.run->rows - first);
-      dealer.deal(slice(*job.run, first, rows, work.head_dim), job.steps(variant));
+  Variant variant = choose_variant(work, jobs, variants);
+  if (variant.block_tiles > 1) {
+    return schedule_pairs(pair_tiles(work, variant.tile_rows), variant, processors);
+  }
+  const std::vector<Tile> tiles = list_tiles(std::move(jobs), variant, work.head_dim);
+  if (clusters_allowed && variant.cluster_blocks > 1) {
+    if (const auto pairs = pair_for_clusters(tiles, variant, processors)) {
+      return deal_tiles(*pairs, variant, processors, pieces_before);
     }
   }
-  return std::move(dealer).finish();
+  variant.cluster_blocks = 1;
+  return deal_tiles(tiles, variant, processors, pieces_before);
 }
 
 }  // namespace seqweave::kernels::gpu

@@ -12,16 +12,22 @@ namespace seqweave::kernels::gpu {
 
 struct Schedule {
   Variant variant;
-  std::vector<Tile> tiles;  ///< Each block takes the next one when it is free.
+  std::vector<Tile> tiles;  ///< Each block takes the next one, or pair, when it is free.
   int slots = 0;            ///< How many of them are parts, each with a slot for its result.
+  std::vector<KeyRun> reordered_keys;  ///< Only where a block takes pairs.
+
+  /// The table that the tiles' lists are in.
+  const std::vector<KeyRun>& keys(const AttentionWork& work) const {
+    return variant.block_tiles > 1 ? reordered_keys : work.keys;
+  }
 };
 
-/// A schedule has at most this many slots for each resident block.
-constexpr int kSlotsPerBlock = 2;
+/// A schedule has at most this many slots for each tile that runs at once.
+constexpr int kSlotsPerTile = 2;
 
 /// Chooses the variant that wastes the least on this work, orders its tiles, and splits along the
 /// keys those that would leave other blocks idle.
-Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants,
-                       int processors);
+Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
+                       bool clusters_allowed = false);
 
 }  // namespace seqweave::kernels::gpu

@@ -25,13 +25,22 @@ struct Part {
   std::int32_t first_slot = 0;
 };
 
-/// What one thread block computes at a time.
+/// What one thread block computes at a time. Tiles 2i and 2i + 1 may be a pair, for one block or
+/// for a cluster of two. A tile that only fills a pair has no queries.
 struct Tile {
   QueryRun queries;
   std::int32_t skipped_rows = 0;  ///< Of its first key run.
   std::int32_t steps = 0;  ///< At least 1: without keys, a tile takes one step of empty pieces.
+  std::int32_t shared_steps = 0;  ///< The first ones, which are the same in both tiles of a pair.
   Part part;
 };
+
+/// How long a block takes for the steps of a tile, or of the longer in a pair, in units of what it
+/// takes for a piece of keys. A step that it loads for two tiles saves about an eighth.
+constexpr std::int64_t time_of_steps(std::int64_t steps, std::int64_t shared_steps,
+                                     int step_pieces) {
+  return (8 * steps - shared_steps) * step_pieces / 8;
+}
 
 /// What a fragment takes in a slot: its output, and each lane's softmax.
 constexpr int partial_floats(int channels) { return kFragmentRows * channels + 4 * kWarpLanes; }
@@ -55,7 +64,7 @@ struct Problem {
   float* partials = nullptr;               ///< The slots.
   /// For each fragment of a first slot, the parts that are done. 0 before and after a launch.
   std::uint32_t* arrivals = nullptr;
-  int tile_count = 0;
+  int tile_count = 0;  ///< A pair counts as one.
   int head_dim = 0;
   float scale = 0;
   float scale_log2 = 0;  ///< `scale` times log2(e).

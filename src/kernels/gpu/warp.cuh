@@ -52,10 +52,10 @@ __device__ __forceinline__ void pack_operands(const float (&values)[8 * kDepths]
 }
 
 /// The index of this block's next tile, or one past the end of the table. Block i starts with
-/// tile i, and one thread calls this once after each tile. That makes as many calls as tiles, so
-/// the counter wraps to 0 for the next launch.
-__device__ __forceinline__ int claim_tile(const Problem& problem) {
-  return static_cast<int>(gridDim.x + atomicInc(problem.tiles_claimed, problem.tile_count - 1));
+/// tile i of the first `starting`, and one thread calls this once after each tile. That makes as
+/// many calls as tiles, so the counter wraps to 0 for the next launch.
+__device__ __forceinline__ int claim_tile(const Problem& problem, unsigned starting) {
+  return static_cast<int>(starting + atomicInc(problem.tiles_claimed, problem.tile_count - 1));
 }
 
 }  // namespace seqweave::kernels::gpu

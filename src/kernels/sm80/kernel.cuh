@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   while (tile < problem.tile_count) {
     Block(parameters, shared, problem.tiles[tile]).attend();
     if (threadIdx.x == 0) {
-      shared.next_tile = gpu::claim_tile(problem);
+      shared.next_tile = gpu::claim_tile(problem, gridDim.x);
     }
     __syncthreads();
     tile = gpu::uniform(shared.next_tile);

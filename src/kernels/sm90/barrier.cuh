@@ -43,6 +43,17 @@ class Barrier {
         : "memory");
   }
 
+  __device__ __forceinline__ void arrive_as_warp(int arrivals) {
+    asm volatile(
+        "{\n"
+        ".reg .pred elected;\n"
+        "elect.sync _|elected, 0xffffffff;\n"
+        "@elected mbarrier.arrive.shared::cta.b64 _, [%0], %1;\n"
+        "}" ::"r"(address()),
+        "r"(arrivals)
+        : "memory");
+  }
+
   /// One arrival, which also holds the phase open until TMA has delivered `bytes`.
   __device__ __forceinline__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
@@ -85,6 +96,11 @@ template <int kSlots>
 struct RingPosition {
   int slot = 0;
   std::uint32_t parity = 0;
+
+  /// Where it is after so many advances.
+  __device__ __forceinline__ static RingPosition after(std::uint32_t advances) {
+    return {static_cast<int>(advances % kSlots), advances / kSlots % 2};
+  }
 
   __device__ __forceinline__ void advance() {
     ++slot;

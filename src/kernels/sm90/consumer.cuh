@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/gpu/epilogue.cuh"
-#include "kernels/sm90/layout.cuh"
+#include "kernels/sm90/steps.cuh"
 #include "kernels/sm90/wgmma.cuh"
 
 namespace seqweave::kernels::sm90 {
@@ -10,18 +10,16 @@ namespace seqweave::kernels::sm90 {
 template <ElementType kType, Shape kShape>
 class Consumer {
  public:
-  __device__ __forceinline__ Consumer(const gpu::Problem& problem, Shared<kShape>& shared,
+  __device__ __forceinline__ Consumer(const gpu::Problem& problem, Shared<kShape>& shared, int side,
                                       int index)
-      : problem_(problem), shared_(shared), index_(index) {}
+      : problem_(problem), shared_(shared), side_(side), index_(index), steps_(side, index) {}
 
   __device__ __forceinline__ void run() {
-    if (index_ == kShape.consumers - 1) {
-      pass_turn();
-    }
-    shared_.follow_tiles(problem_, [&](const gpu::Tile& tile) {
+    shared_.follow_tiles(problem_, side_, [&](const gpu::Tile& tile) {
       Output output{};
       gpu::Softmax softmax;
-      attend(gpu::uniform(tile.steps), softmax, output);
+      steps_.begin_tile(tile);
+      attend(softmax, output);
       finish(tile, softmax, output);
     });
   }
@@ -35,47 +33,79 @@ class Consumer {
   using Weights = std::uint32_t[kKeyDepths][4];
   using Output = float[kShape.channels / 2];
 
+  /// Where a step is in the ring of keys or of values of the side that loads it.
+  template <int kSlots>
+  struct Slot {
+    __device__ __forceinline__ Slot(Shared<kShape>& shared, StepPlace place)
+        : side(shared.sides[place.side]),
+          at(RingPosition<kSlots>::after(place.earlier_loads)),
+          releases(place.releases) {}
+
+    __device__ __forceinline__ void release(Ring<kSlots>& ring) const {
+      ring.released[at.slot].arrive_as_warp(releases);
+    }
+
+    Side<kShape>& side;
+    RingPosition<kSlots> at;
+    int releases;
+  };
+
+  using KeySlot = Slot<kShape.key_slots>;
+  using ValueSlot = Slot<kShape.value_slots>;
+
+  __device__ __forceinline__ Ring<1>& query_ring() const {
+    return shared_.sides[side_].query_rings[index_];
+  }
+
   /// The softmax of each step runs while the tensor cores apply the weights of the step before.
-  __device__ __forceinline__ void attend(int steps, gpu::Softmax& softmax, Output& output) {
+  __device__ __forceinline__ void attend(gpu::Softmax& softmax, Output& output) {
     Weights weights;
-    shared_.query_rings[index_].wait_filled(query_at_);
+    const int steps = steps_.count();
+    query_ring().wait_filled(query_at_);
     {
+      const KeySlot keys(shared_, steps_.place(0));
       Scores scores;
-      start_scores(scores);
-      pass_turn();
-      finish_scores<0>(scores, steps == 1);
+      start_scores(0, keys, scores);
+      steps_.pass_turn(0);
+      finish_scores<0>(keys, scores, steps == 1);
       softmax.weigh(scores, problem_.scale_log2);
       gpu::pack_operands<kType>(scores, weights);
     }
 #pragma unroll 1
-    for (int left = steps - 1; left > 0; --left) {
+    for (int step = 1; step < steps; ++step) {
+      const KeySlot keys(shared_, steps_.place(step));
+      const ValueSlot values(shared_, steps_.place(step - 1));
       Scores scores;
-      start_scores(scores);
-      start_output(weights, output);
-      pass_turn();
-      finish_scores<1>(scores, left == 1);
+      start_scores(step, keys, scores);
+      start_output(values, weights, output);
+      steps_.pass_turn(step);
+      finish_scores<1>(keys, scores, step == steps - 1);
       softmax.weigh(scores, problem_.scale_log2);
       pin(scores);
       // This wait is already over. It ends the basic block, in which ptxas would otherwise move the
       // wait for the product ahead of the exponentials.
-      shared_.value_ring.wait_filled(value_at_);
-      finish_output(output);
+      values.side.value_ring.wait_filled(values.at);
+      finish_output(values, output);
       softmax.rescale(output);
       gpu::pack_operands<kType>(scores, weights);
     }
-    start_output(weights, output);
-    finish_output(output);
+    const ValueSlot values(shared_, steps_.place(steps - 1));
+    start_output(values, weights, output);
+    finish_output(values, output);
   }
 
   /// The queries stay in shared memory. Registers are no faster, and ptxas 13.0 has been seen to
   /// overwrite a wgmma operand that is kept in them across iterations.
-  __device__ __forceinline__ void start_scores(Scores& scores) {
-    const Descriptor queries =
-        Descriptor::at(shared_.queries, kBoxBytes).plus(index_ * sizeof(shared_.queries[0]));
-    const Descriptor keys =
-        Descriptor::at(shared_.keys, kStepBoxBytes).plus(key_at_.slot * sizeof(shared_.keys[0]));
-    shared_.key_ring.wait_filled(key_at_);
-    await_turn();
+  __device__ __forceinline__ void start_scores(int step, const KeySlot& slot, Scores& scores) {
+    const Descriptor queries = Descriptor::at(&shared_.sides[side_].queries[index_], kBoxBytes);
+    const Descriptor keys = Descriptor::at(&slot.side.keys[slot.at.slot], kStepBoxBytes);
+    if constexpr (kShape.sides > 1) {
+      steps_.await_turn(step);
+      slot.side.key_ring.wait_filled(slot.at);
+    } else {
+      slot.side.key_ring.wait_filled(slot.at);
+      steps_.await_turn(step);
+    }
     begin_products();
     multiply<kType, false>(scores, queries, keys);
 #pragma unroll
@@ -90,24 +120,25 @@ class Consumer {
 
   /// `kPending` products were started after the scores.
   template <int kPending>
-  __device__ __forceinline__ void finish_scores(Scores& scores, bool last) {
-    const bool whole = gpu::all_full(shared_.masks[key_at_.slot]);
+  __device__ __forceinline__ void finish_scores(const KeySlot& slot, Scores& scores, bool last) {
+    const auto& masks = slot.side.masks[slot.at.slot];
+    const bool whole = gpu::all_full(masks);
     wait_products<kPending>();
     pin(scores);
     if (!whole) [[unlikely]] {
-      gpu::mask_scores(scores, shared_.masks[key_at_.slot]);
+      gpu::mask_scores(scores, masks);
       __syncwarp();
     }
-    shared_.key_ring.release(key_at_);
+    slot.release(slot.side.key_ring);
     if (last) {
-      shared_.query_rings[index_].release(query_at_);
+      query_ring().release(query_at_);
     }
   }
 
-  __device__ __forceinline__ void start_output(Weights& weights, Output& output) {
-    const Descriptor values = Descriptor::at(shared_.values, kStepBoxBytes)
-                                  .plus(value_at_.slot * sizeof(shared_.values[0]));
-    shared_.value_ring.wait_filled(value_at_);
+  __device__ __forceinline__ void start_output(const ValueSlot& slot, Weights& weights,
+                                               Output& output) {
+    const Descriptor values = Descriptor::at(&slot.side.values[slot.at.slot], kStepBoxBytes);
+    slot.side.value_ring.wait_filled(slot.at);
     pin(weights);
     pin(output);
     begin_products();
@@ -118,10 +149,10 @@ class Consumer {
     commit_products();
   }
 
-  __device__ __forceinline__ void finish_output(Output& output) {
+  __device__ __forceinline__ void finish_output(const ValueSlot& slot, Output& output) {
     wait_products<0>();
     pin(output);
-    shared_.value_ring.release(value_at_);
+    slot.release(slot.side.value_ring);
   }
 
   __device__ __forceinline__ void finish(const gpu::Tile& tile, gpu::Softmax& softmax,
@@ -134,28 +165,12 @@ class Consumer {
         softmax, output);
   }
 
-  // The consumers use the tensor cores in turn, so that one's softmax meets another's products.
-  // Each awaits and passes once a step, so these barriers wait only for warps whose own waits are
-  // bounded. Barrier 0 is that of __syncthreads.
-  __device__ __forceinline__ void await_turn() const {
-    if constexpr (kShape.consumers > 1) {
-      asm volatile("bar.sync %0, %1;" ::"r"(1 + index_), "n"(2 * kGroupThreads) : "memory");
-    }
-  }
-
-  __device__ __forceinline__ void pass_turn() const {
-    if constexpr (kShape.consumers > 1) {
-      const int next = index_ == kShape.consumers - 1 ? 0 : index_ + 1;
-      asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * kGroupThreads) : "memory");
-    }
-  }
-
   const gpu::Problem& problem_;
   Shared<kShape>& shared_;
+  int side_;
   int index_;
+  Steps<kShape> steps_;
   RingPosition<1> query_at_;
-  RingPosition<kShape.key_slots> key_at_;
-  RingPosition<kShape.value_slots> value_at_;
 };
 
 }  // namespace seqweave::kernels::sm90

@@ -8,24 +8,26 @@ namespace seqweave::kernels::sm90 {
 struct Block128By128 {
   static constexpr Shape kShape{.channels = 128,
                                 .consumers = 2,
+                                .clusters = true,
                                 .step_pieces = 3,
                                 .key_slots = 2,
                                 .value_slots = 2,
                                 .producer_registers = 24};
 };
 
-// Two blocks share a multiprocessor, so that each follows its own list. This shape alone is
-// bound by its loads.
+// This shape alone is bound by its loads. So it takes tiles in pairs: each side follows its own
+// list, and keys that are on both are loaded once.
 struct Block64By128 {
   static constexpr Shape kShape{.channels = 128,
                                 .consumers = 1,
+                                .sides = 2,
                                 .key_slots = 1,
                                 .value_slots = 2,
-                                .blocks_per_processor = 2,
                                 .padding = Padding::EarlierRows};
 };
 
 // At 64 channels the exponentials take as long as the products, and a third consumer pays.
+// Clusters gain nothing here.
 struct Block192By64 {
   static constexpr Shape kShape{.channels = 64, .consumers = 3, .producer_registers = 32};
 };

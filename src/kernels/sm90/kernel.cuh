@@ -16,20 +16,28 @@ __global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_
     shared.initialise();
   }
   __syncthreads();
+  if (kShape.clusters && cluster_blocks() > 1) {
+    await_other_block();
+  }
 
-  const int warp = gpu::uniform(static_cast<int>(threadIdx.x / gpu::kWarpLanes));
+  const int block_warp = gpu::uniform(static_cast<int>(threadIdx.x / gpu::kWarpLanes));
+  const int side = kShape.sides > 1 ? block_warp / kShape.side_warps() : 0;
+  const int warp = block_warp - side * kShape.side_warps();
   if (warp < kGroupWarps) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kShape.producer_registers));
     if (warp == 0) {
-      produce_tiles_and_keys(parameters, shared);
+      produce_keys(parameters, shared, side);
     } else if (warp == 1) {
-      produce_values(parameters, shared);
+      produce_values(parameters, shared, side);
     } else if (warp == 2) {
-      produce_queries(parameters, shared);
+      produce_queries(parameters, shared, side);
+    } else if (side == 0) {
+      produce_tiles(parameters.problem, shared);
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kShape.consumer_registers()));
-    Consumer<kType, kShape>(parameters.problem, shared, warp / kGroupWarps - 1).run();
+    const int consumer = kShape.consumers > 1 ? warp / kGroupWarps - 1 : 0;
+    Consumer<kType, kShape>(parameters.problem, shared, side, consumer).run();
   }
 }
 
@@ -42,6 +50,8 @@ gpu::Variant variant(double speed) {
           .type = kType,
           .channels = kShape.channels,
           .tile_rows = kShape.consumers * kGroupRows,
+          .block_tiles = kShape.sides,
+          .cluster_blocks = kShape.clusters ? 2 : 1,
           .step_pieces = kShape.step_pieces,
           .threads = kShape.threads(),
           .shared_bytes = sizeof(Shared<kShape>),

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/gpu/key_cursor.cuh"
-#include "kernels/sm90/barrier.cuh"
+#include "kernels/sm90/cluster.cuh"
 #include "kernels/sm90/kernel.hpp"
 
 // The shape of a thread block and its shared memory.
@@ -28,10 +28,13 @@ enum class Padding : std::uint8_t {
   EarlierRows,
 };
 
-/// A block is one producer warpgroup and `consumers` warpgroups of 64 queries each.
+/// A block has a side for each tile that it takes at a time. A side is one producer warpgroup and
+/// `consumers` warpgroups of 64 queries each.
 struct Shape {
   int channels;
   int consumers;
+  int sides = 1;
+  bool clusters = false;  ///< Whether it can also be launched in clusters of two blocks.
   int step_pieces = 2;
   int key_slots = 3;  ///< Steps that the ring of keys holds.
   int value_slots = 3;
@@ -39,7 +42,8 @@ struct Shape {
   int producer_registers = 40;
   Padding padding = Padding::Zeros;
 
-  constexpr int threads() const { return (consumers + 1) * kGroupThreads; }
+  constexpr int side_warps() const { return (consumers + 1) * kGroupWarps; }
+  constexpr int threads() const { return sides * side_warps() * gpu::kWarpLanes; }
   constexpr int step_keys() const { return step_pieces * gpu::kPieceRows; }
   constexpr int boxes_across() const { return channels / kBoxChannels; }
   /// All that the producer leaves of the registers that the block started with.
@@ -56,49 +60,72 @@ struct alignas(1024) Buffer {
   std::byte boxes[kBoxesAcross][kPieces][kBoxBytes];
 };
 
+/// The buffers that one producer warpgroup fills.
 template <Shape kShape>
-struct Shared {
+struct Side {
   using QueryBuffer = Buffer<kShape.boxes_across(), 1>;
   using StepBuffer = Buffer<kShape.boxes_across(), kShape.step_pieces>;
-  static constexpr int kTileSlots = 2;
 
   QueryBuffer queries[kShape.consumers];
   StepBuffer keys[kShape.key_slots];
   StepBuffer values[kShape.value_slots];
   alignas(16) gpu::RowMask masks[kShape.key_slots][kShape.step_pieces];  ///< With the keys.
-  int tile_indices[kTileSlots];
 
   Ring<1> query_rings[kShape.consumers];
+  // These await the consumers of all sides. One that reads a step alone releases it for both.
   Ring<kShape.key_slots> key_ring;
   Ring<kShape.value_slots> value_ring;
-  Ring<kTileSlots> tile_ring;
   Barrier unpatched_values;  ///< Receives values that the producer must clean first.
 
   __device__ void initialise() {
-    constexpr int kConsumerWarps = kShape.consumers * kGroupWarps;
+    constexpr int kConsumerWarps = kShape.sides * kShape.consumers * kGroupWarps;
     for (Ring<1>& ring : query_rings) {
       ring.initialise(kGroupWarps);
     }
     key_ring.initialise(kConsumerWarps);
     value_ring.initialise(kConsumerWarps);
-    // The warps that load queries and values follow the tiles too.
-    tile_ring.initialise(kConsumerWarps + 2);
     unpatched_values.initialise(1);
+  }
+};
+
+template <Shape kShape>
+struct Shared {
+  static constexpr int kTileSlots = 2;
+
+  Side<kShape> sides[kShape.sides];
+  int tile_indices[kTileSlots];  ///< Of the first side. kNone ends the launch.
+  Ring<kTileSlots> tile_ring;
+  Barrier
+      keys_requested;  ///< A phase ends when all the keys of the block's tiles are on their way.
+  Meeting tile_meeting;
+  Meeting key_meeting;
+  Meeting value_meeting;
+
+  __device__ void initialise() {
+    for (Side<kShape>& side : sides) {
+      side.initialise();
+    }
+    // A side's three warps that load follow the tiles too.
+    tile_ring.initialise(kShape.sides * (kShape.consumers * kGroupWarps + 3));
+    keys_requested.initialise(kShape.sides);
+    tile_meeting.initialise();
+    key_meeting.initialise();
+    value_meeting.initialise();
     fence_async_proxy();
   }
 
-  /// Calls `visit` with each tile that the block claims. A whole warp calls it.
+  /// Calls `visit` with each of a side's tiles. A whole warp calls it.
   template <class Visit>
-  __device__ __forceinline__ void follow_tiles(const gpu::Problem& problem, Visit visit) {
+  __device__ __forceinline__ void follow_tiles(const gpu::Problem& problem, int side, Visit visit) {
     RingPosition<kTileSlots> at;
     while (true) {
       tile_ring.wait_filled(at);
       const int index = gpu::uniform(tile_indices[at.slot]);
       tile_ring.release(at);
-      if (index >= problem.tile_count) {
+      if (index == kNone) {
         return;
       }
-      visit(problem.tiles[index]);
+      visit(problem.tiles[index + side]);
       // Unless it sees the warp converge here, ptxas keeps ring positions and descriptors out of
       // uniform registers.
       __syncwarp();

@@ -1,44 +1,83 @@
 #pragma once
 
-#include "kernels/sm90/layout.cuh"
+#include "kernels/sm90/steps.cuh"
 
-// The producer warpgroup. One warp claims tiles and loads keys, one loads values and one queries,
-// so that none waits for another's ring.
+// A producer warpgroup. One warp loads keys, one values and one queries, so that none waits for
+// another's ring. The first side's fourth warp claims the tiles.
 
 namespace seqweave::kernels::sm90 {
 
 /// Starts loading `rows` rows into the end of piece `piece` of the buffer, and zeros before
-/// them. One thread calls it.
-template <int kBoxesAcross, int kPieces>
+/// them. One thread calls it. With `kJointly`, it loads half the channels into both blocks of a
+/// cluster, and the other block does the rest.
+template <bool kJointly, int kBoxesAcross, int kPieces>
 __device__ __forceinline__ void load_piece(Buffer<kBoxesAcross, kPieces>& buffer, int piece,
                                            const OperandMaps& operand, int set, int batch, int head,
                                            int first_row, int rows, Barrier& barrier) {
-#pragma unroll
-  for (int box = 0; box < kBoxesAcross; ++box) {
+  const int own_head = min(head, operand.last_head[set]);
+  const int own_batch = min(batch, operand.last_batch[set]);
+  if constexpr (kJointly) {
+    static_assert(kBoxesAcross == 2);
+    const int box = cluster_rank();
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(
+        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], 0b11;" ::"r"(
             gpu::shared_address(buffer.boxes[box][piece])),
         "l"(&operand.maps[set]), "r"(box * kBoxChannels), "r"(rows - gpu::kPieceRows),
-        "r"(first_row), "r"(min(head, operand.last_head[set])),
-        "r"(min(batch, operand.last_batch[set])), "r"(barrier.address())
+        "r"(first_row), "r"(own_head), "r"(own_batch), "r"(barrier.address())
         : "memory");
+  } else {
+#pragma unroll
+    for (int box = 0; box < kBoxesAcross; ++box) {
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(
+              gpu::shared_address(buffer.boxes[box][piece])),
+          "l"(&operand.maps[set]), "r"(box * kBoxChannels), "r"(rows - gpu::kPieceRows),
+          "r"(first_row), "r"(own_head), "r"(own_batch), "r"(barrier.address())
+          : "memory");
+    }
   }
 }
 
-template <Padding kPadding, int kBoxesAcross, int kPieces>
-__device__ __forceinline__ void load_step(Buffer<kBoxesAcross, kPieces>& buffer,
-                                          const OperandMaps& operand, int batch, int head,
-                                          const gpu::Piece (&pieces)[kPieces], Barrier& barrier) {
-  barrier.arrive_expecting(sizeof(buffer));
+template <Padding kPadding, bool kJointly, int kBoxesAcross, int kPieces>
+__device__ __forceinline__ void load_pieces(Buffer<kBoxesAcross, kPieces>& buffer,
+                                            const OperandMaps& operand, int batch, int head,
+                                            const gpu::Piece (&pieces)[kPieces], Barrier& barrier) {
 #pragma unroll
   for (int index = 0; index < kPieces; ++index) {
     const gpu::Piece& piece = pieces[index];
     const int end = piece.row + piece.rows();
     const int rows = kPadding == Padding::Zeros ? piece.rows() : min(end, gpu::kPieceRows);
-    load_piece(buffer, index, operand, piece.set, batch, head, end - rows, rows, barrier);
+    load_piece<kJointly>(buffer, index, operand, piece.set, batch, head, end - rows, rows, barrier);
   }
 }
+
+/// What all the loads of a tile have in common.
+template <Shape kShape>
+struct TileLoads {
+  __device__ __forceinline__ explicit TileLoads(const gpu::Tile& tile)
+      : batch(gpu::uniform(tile.queries.batch)),
+        head(gpu::uniform(tile.queries.head)),
+        jointly(kShape.clusters && gpu::uniform(tile.shared_steps) > 0) {}
+
+  /// A joint step needs its slot free in both blocks, so their warps must have met first.
+  __device__ __forceinline__ void load_step(Side<kShape>::StepBuffer& buffer,
+                                            const OperandMaps& operand,
+                                            const gpu::Piece (&pieces)[kShape.step_pieces],
+                                            Barrier& barrier) const {
+    barrier.arrive_expecting(sizeof(buffer));
+    if (kShape.clusters && jointly) {
+      load_pieces<kShape.padding, kShape.clusters>(buffer, operand, batch, head, pieces, barrier);
+    } else {
+      load_pieces<kShape.padding, false>(buffer, operand, batch, head, pieces, barrier);
+    }
+  }
+
+  int batch;
+  int head;
+  bool jointly;
+};
 
 /// The rows that count, where `load_step` puts them.
 __device__ __forceinline__ gpu::RowMask loaded_mask(const gpu::Piece& piece) {
@@ -56,55 +95,59 @@ __device__ __forceinline__ void prefetch_state(const gpu::Problem& problem,
   }
 }
 
-template <Shape kShape>
-__device__ __forceinline__ void produce_tiles_and_keys(const Parameters& parameters,
-                                                       Shared<kShape>& shared) {
-  const gpu::Problem& problem = parameters.problem;
-  RingPosition<Shared<kShape>::kTileSlots> tile_at;
-  RingPosition<kShape.key_slots> at;
-  int tile_index = static_cast<int>(blockIdx.x);
-  while (true) {
-    shared.tile_ring.wait_released(tile_at);
-    if (gpu::lane_index() == 0) {
-      shared.tile_indices[tile_at.slot] = tile_index;
-    }
-    __syncwarp();
-    shared.tile_ring.filled[tile_at.slot].arrive_as_warp();
-    tile_at.advance();
-    if (tile_index >= problem.tile_count) {
-      return;
-    }
-
-    const gpu::Tile& tile = problem.tiles[tile_index];
-    const int batch = gpu::uniform(tile.queries.batch);
-    const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor cursor(problem, tile, gpu::Operand::Key);
+/// Calls `load` with the pieces of each step of the tile that this side loads.
+template <Shape kShape, class Load>
+__device__ __forceinline__ void walk_steps(const gpu::Problem& problem, const gpu::Tile& tile,
+                                           int side, gpu::Operand operand, Load load) {
+  gpu::KeyCursor cursor(problem, tile, operand);
+  const int steps = gpu::uniform(tile.steps);
+  const int shared = shared_steps<kShape>(tile);
 #pragma unroll 1
-    for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
-      gpu::Piece pieces[kShape.step_pieces];
+  for (int left = steps; left > 0; --left) {
+    if (kShape.sides > 1 && loading_side(steps - left, shared, side) != side) {
 #pragma unroll
-      for (gpu::Piece& piece : pieces) {
-        piece = cursor.next(problem, gpu::Operand::Key);
+      for (int piece = 0; piece < kShape.step_pieces; ++piece) {
+        cursor.pass(problem, operand);
       }
-      shared.key_ring.wait_released(at);
+      continue;
+    }
+    gpu::Piece pieces[kShape.step_pieces];
+#pragma unroll
+    for (gpu::Piece& piece : pieces) {
+      piece = cursor.next(problem, operand);
+    }
+    load(pieces);
+  }
+}
+
+template <Shape kShape>
+__device__ __forceinline__ void produce_keys(const Parameters& parameters, Shared<kShape>& shared,
+                                             int side) {
+  const gpu::Problem& problem = parameters.problem;
+  Side<kShape>& own = shared.sides[side];
+  RingPosition<kShape.key_slots> at;
+  Meeting::Position meeting_at;
+  shared.follow_tiles(problem, side, [&](const gpu::Tile& tile) {
+    const TileLoads<kShape> loads(tile);
+    walk_steps<kShape>(problem, tile, side, gpu::Operand::Key, [&](const auto& pieces) {
+      own.key_ring.wait_released(at);
+      if (loads.jointly) {
+        shared.key_meeting.meet(meeting_at);
+      }
       if (elect_lane()) {
 #pragma unroll
         for (int index = 0; index < kShape.step_pieces; ++index) {
-          shared.masks[at.slot][index] = loaded_mask(pieces[index]);
+          own.masks[at.slot][index] = loaded_mask(pieces[index]);
         }
-        load_step<kShape.padding>(shared.keys[at.slot], parameters.key, batch, head, pieces,
-                                  shared.key_ring.filled[at.slot]);
+        loads.load_step(own.keys[at.slot], parameters.key, pieces, own.key_ring.filled[at.slot]);
       }
       at.advance();
-    }
-
-    // Claiming only now leaves the next tile to a block that is free sooner, if there is one.
+    });
+    shared.keys_requested.arrive_as_warp();
     if (gpu::lane_index() == 0) {
       prefetch_state(problem, tile.queries);
-      tile_index = gpu::claim_tile(problem);
     }
-    tile_index = gpu::uniform(tile_index);
-  }
+  });
 }
 
 /// A weight of 0 does not cancel a NaN, so the values of rows that do not count become zeros.
@@ -135,60 +178,96 @@ __device__ __forceinline__ void clear_holes(Buffer<kBoxesAcross, kPieces>& buffe
 }
 
 template <Shape kShape>
-__device__ __forceinline__ void produce_values(const Parameters& parameters,
-                                               Shared<kShape>& shared) {
+__device__ __forceinline__ void produce_values(const Parameters& parameters, Shared<kShape>& shared,
+                                               int side) {
+  const gpu::Problem& problem = parameters.problem;
+  Side<kShape>& own = shared.sides[side];
   RingPosition<kShape.value_slots> at;
+  Meeting::Position meeting_at;
   std::uint32_t unpatched_parity = 0;
-  shared.follow_tiles(parameters.problem, [&](const gpu::Tile& tile) {
-    const int batch = gpu::uniform(tile.queries.batch);
-    const int head = gpu::uniform(tile.queries.head);
-    gpu::KeyCursor cursor(parameters.problem, tile, gpu::Operand::Value);
-#pragma unroll 1
-    for (int steps = gpu::uniform(tile.steps); steps > 0; --steps) {
-      gpu::Piece pieces[kShape.step_pieces];
+  shared.follow_tiles(problem, side, [&](const gpu::Tile& tile) {
+    const TileLoads<kShape> loads(tile);
+    walk_steps<kShape>(problem, tile, side, gpu::Operand::Value, [&](const auto& pieces) {
       bool has_holes = false;
 #pragma unroll
-      for (gpu::Piece& piece : pieces) {
-        piece = cursor.next(parameters.problem, gpu::Operand::Value);
+      for (const gpu::Piece& piece : pieces) {
         has_holes |=
             kShape.padding == Padding::Zeros ? piece.has_holes() : piece.mask != gpu::kFullPiece;
       }
-      shared.value_ring.wait_released(at);
-      Barrier& filled = shared.value_ring.filled[at.slot];
+      own.value_ring.wait_released(at);
+      if (loads.jointly) {
+        shared.value_meeting.meet(meeting_at);
+      }
+      Barrier& filled = own.value_ring.filled[at.slot];
       if (elect_lane()) {
-        load_step<kShape.padding>(shared.values[at.slot], parameters.value, batch, head, pieces,
-                                  has_holes ? shared.unpatched_values : filled);
+        loads.load_step(own.values[at.slot], parameters.value, pieces,
+                        has_holes ? own.unpatched_values : filled);
       }
       if (has_holes) {
-        shared.unpatched_values.wait(unpatched_parity);
+        own.unpatched_values.wait(unpatched_parity);
         unpatched_parity ^= 1;
-        clear_holes(shared.values[at.slot], pieces);
+        clear_holes(own.values[at.slot], pieces);
         filled.arrive_as_warp();
       }
       at.advance();
-    }
+    });
   });
 }
 
 template <Shape kShape>
 __device__ __forceinline__ void produce_queries(const Parameters& parameters,
-                                                Shared<kShape>& shared) {
+                                                Shared<kShape>& shared, int side) {
+  Side<kShape>& own = shared.sides[side];
   RingPosition<1> at;
-  shared.follow_tiles(parameters.problem, [&](const gpu::Tile& tile) {
+  shared.follow_tiles(parameters.problem, side, [&](const gpu::Tile& tile) {
     const QueryRun queries = tile.queries;
 #pragma unroll 1
     for (int consumer = 0; consumer < kShape.consumers; ++consumer) {
-      Ring<1>& ring = shared.query_rings[consumer];
+      Ring<1>& ring = own.query_rings[consumer];
       ring.wait_released(at);
       if (elect_lane()) {
-        ring.filled[0].arrive_expecting(sizeof(shared.queries[consumer]));
-        load_piece(shared.queries[consumer], 0, parameters.query, queries.query_set, queries.batch,
-                   queries.head, queries.query_row + consumer * kGroupRows,
-                   group_rows(queries, consumer), ring.filled[0]);
+        ring.filled[0].arrive_expecting(sizeof(own.queries[consumer]));
+        load_piece<false>(own.queries[consumer], 0, parameters.query, queries.query_set,
+                          queries.batch, queries.head, queries.query_row + consumer * kGroupRows,
+                          group_rows(queries, consumer), ring.filled[0]);
       }
     }
     at.advance();
   });
+}
+
+/// In a cluster, the first block claims for both.
+template <Shape kShape>
+__device__ __forceinline__ void produce_tiles(const gpu::Problem& problem, Shared<kShape>& shared) {
+  const int blocks = kShape.clusters ? cluster_blocks() : 1;
+  const int rank = kShape.clusters ? cluster_rank() : 0;
+  RingPosition<Shared<kShape>::kTileSlots> at;
+  Meeting::Position meeting_at;
+  int claim = static_cast<int>(__clusterIdx().x);
+  for (std::uint32_t parity = 0;; parity ^= 1) {
+    const int index = claim < problem.tile_count ? claim * kShape.sides * blocks + rank : kNone;
+    shared.tile_ring.wait_released(at);
+    if (gpu::lane_index() == 0) {
+      shared.tile_indices[at.slot] = index;
+    }
+    __syncwarp();
+    shared.tile_ring.filled[at.slot].arrive_as_warp();
+    at.advance();
+    if (index == kNone) {
+      return;
+    }
+
+    // Claiming no sooner leaves the next tile to a block that is free first, if there is one.
+    shared.keys_requested.wait(parity);
+    if (gpu::lane_index() == 0 && rank == 0) {
+      claim = gpu::claim_tile(problem, __clusterGridDimInClusters().x);
+    }
+    claim = gpu::uniform(claim);
+    if (blocks > 1) {
+      const int other = shared.tile_meeting.trade(meeting_at, claim);
+      claim = rank == 0 ? claim : other;
+    }
+  }
 }
 
 }  // namespace seqweave::kernels::sm90

@@ -136,6 +136,12 @@ def ours(work: Work, kernel: str, name: str = "seqweave") -> Contender:
     return Contender(name, work, lambda: seqweave.attention(*work.qkv, **options))
 
 
+def with_rows(work: Work) -> Contender:
+    rows = seqweave.masks.Rows(work.keep, work.block_size)
+    attend = functools.partial(seqweave.attention, *work.qkv, mask=rows, kernel="sm90")
+    return Contender("seqweave", work, attend)
+
+
 def against_sdpa(shape: Shape, kernel: str) -> tuple[Contender, Contender]:
     name, backend = {
         "sm90": ("cuDNN SDPA", SDPBackend.CUDNN_ATTENTION),
@@ -178,6 +184,19 @@ def random_blocks(
     ranks = torch.rand(1, shape.heads, rows, columns, device="cuda").argsort(dim=-1)
     kept = torch.tensor([int(columns * density) for density in densities], device="cuda")
     return against_flex(Work.dense(shape).masked(ranks < kept[:, None, None], block_size))
+
+
+def alike_blocks(density: float, share: float, on_device: bool) -> tuple[Contender, Contender]:
+    """Blocks of 64, at random but for the `share` that each pair of rows both keep."""
+    shape, block = Shape(75_776, 5, 128), 64
+    columns = shape.tokens // block
+    kept = int(columns * density)
+    own = kept - int(kept * share)
+    ranks = torch.rand(1, shape.heads, columns // 2, columns, device="cuda").argsort(dim=-1)
+    keep = torch.stack([ranks < kept, (ranks >= own) & (ranks < own + kept)], 3).flatten(2, 3)
+    work = Work.dense(shape).masked(keep, (block, block))
+    static, peer = against_flex(work)
+    return (with_rows(work) if on_device else static), peer
 
 
 def flagship(windows: Path | None) -> tuple[Contender, Contender]:
@@ -226,9 +245,7 @@ def dynamic(shape: Shape) -> tuple[Contender, Contender]:
     size = (1, shape.heads, shape.tokens // common.BLOCK, shape.tokens // common.BLOCK)
     keep = torch.rand(size) < 0.4 * torch.rand(*size[:3], 1)
     work = Work.dense(shape).masked(keep | torch.eye(size[2]).bool(), (common.BLOCK, common.BLOCK))
-    rows = seqweave.masks.Rows(work.keep)
-    attend = functools.partial(seqweave.attention, *work.qkv, mask=rows, kernel="sm90")
-    return Contender("seqweave", work, attend), ours(work, "sm90", "a static mask")
+    return with_rows(work), ours(work, "sm90", "a static mask")
 
 
 def list_rows(windows: Path | None) -> Iterator[Row]:
@@ -248,6 +265,11 @@ def list_rows(windows: Path | None) -> Iterator[Row]:
             for density in (0.1, 0.25, 0.5):
                 label = f"sm90, blocks of {block_size[0]}x{block_size[1]}, density {density}"
                 yield Row(label, floor, aim, bind(random_blocks, block_size, [density] * 5))
+        # The shares are those that benchmarks/predictor.py finds in real activations.
+        for density, share, on_device in [(0.1, 0.67, False), (0.2, 0.74, True)]:
+            kind = "dynamic blocks" if on_device else "blocks"
+            label = f"sm90, {kind} of 64x64, density {density}, {share:.0%} common to neighbours"
+            yield Row(label, 1.15, 1.35, bind(alike_blocks, density, share, on_device))
         unequal = bind(random_blocks, (128, 128), [0.01, 0.03, 1.0, 0.1, 0.3])
         yield Row("sm90, blocks of 128x128, heads of density 0.01 to 1", 1.35, 1.5, unequal)
         yield Row("sm90, flagship mask", 1.35, 1.5, bind(flagship, windows))

@@ -21,6 +21,6 @@ def test_predictors_keep_most_of_what_so_many_blocks_can():
     layers = benchmark["activations"](model, photo)
     assert len(layers) == 12
     results = benchmark["measure"](layers, [TopK(0.1, 64), TopK(0.3, 64), TopP(0.9, 64)])
-    for density, kept, best in results.tolist():
+    for density, kept, best, _ in results.tolist():
         # Blocks chosen at random would keep as much mass as their density.
         assert kept - density > 0.8 * (best - density) > 0

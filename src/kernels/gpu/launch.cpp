@@ -36,7 +36,7 @@ class Grid {
   cudaLaunchConfig_t config_{};
 };
 
-/// A share of a card may have multiprocessors that cannot form clusters.
+/// A share of a card may have multiprocessors that cannot form clusters, or refuse them altogether.
 bool clusters_fill(const Variant& variant, const device::Queue& queue) {
   const int wanted = variant.claimants(queue.processors());
   int fitting = 0;

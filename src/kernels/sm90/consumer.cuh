@@ -19,7 +19,7 @@ class Consumer {
       Output output{};
       gpu::Softmax softmax;
       steps_.begin_tile(tile);
-      attend(softmax, output);
+      attend(gpu::uniform(tile.steps), softmax, output);
       finish(tile, softmax, output);
     });
   }
@@ -28,84 +28,55 @@ class Consumer {
   static constexpr int kDepth = 16;
   static constexpr int kKeyDepths = kShape.step_keys() / kDepth;
   static constexpr int kStepBoxBytes = kShape.step_pieces * kBoxBytes;
+  static constexpr auto kStepBytes = sizeof(typename Side<kShape>::StepBuffer);
+  static constexpr auto kSideBytes = sizeof(Side<kShape>);
 
   using Scores = float[kShape.step_keys() / 2];
   using Weights = std::uint32_t[kKeyDepths][4];
   using Output = float[kShape.channels / 2];
 
-  /// Where a step is in the ring of keys or of values of the side that loads it.
-  template <int kSlots>
-  struct Slot {
-    __device__ __forceinline__ Slot(Shared<kShape>& shared, StepPlace place)
-        : side(shared.sides[place.side]),
-          at(RingPosition<kSlots>::after(place.earlier_loads)),
-          releases(place.releases) {}
-
-    __device__ __forceinline__ void release(Ring<kSlots>& ring) const {
-      ring.released[at.slot].arrive_as_warp(releases);
-    }
-
-    Side<kShape>& side;
-    RingPosition<kSlots> at;
-    int releases;
-  };
-
-  using KeySlot = Slot<kShape.key_slots>;
-  using ValueSlot = Slot<kShape.value_slots>;
-
-  __device__ __forceinline__ Ring<1>& query_ring() const {
-    return shared_.sides[side_].query_rings[index_];
-  }
-
   /// The softmax of each step runs while the tensor cores apply the weights of the step before.
-  __device__ __forceinline__ void attend(gpu::Softmax& softmax, Output& output) {
+  __device__ __forceinline__ void attend(int steps, gpu::Softmax& softmax, Output& output) {
     Weights weights;
-    const int steps = steps_.count();
-    query_ring().wait_filled(query_at_);
+    shared_.sides[side_].query_rings[index_].wait_filled(query_at_);
     {
-      const KeySlot keys(shared_, steps_.place(0));
       Scores scores;
-      start_scores(0, keys, scores);
+      start_scores(0, scores);
       steps_.pass_turn(0);
-      finish_scores<0>(keys, scores, steps == 1);
+      finish_scores<0>(0, scores, steps == 1);
       softmax.weigh(scores, problem_.scale_log2);
       gpu::pack_operands<kType>(scores, weights);
     }
 #pragma unroll 1
     for (int step = 1; step < steps; ++step) {
-      const KeySlot keys(shared_, steps_.place(step));
-      const ValueSlot values(shared_, steps_.place(step - 1));
       Scores scores;
-      start_scores(step, keys, scores);
-      start_output(values, weights, output);
+      start_scores(step, scores);
+      start_output(weights, output);
       steps_.pass_turn(step);
-      finish_scores<1>(keys, scores, step == steps - 1);
+      finish_scores<1>(step, scores, step == steps - 1);
       softmax.weigh(scores, problem_.scale_log2);
       pin(scores);
       // This wait is already over. It ends the basic block, in which ptxas would otherwise move the
       // wait for the product ahead of the exponentials.
-      values.side.value_ring.wait_filled(values.at);
-      finish_output(values, output);
+      await_values();
+      finish_output(step - 1, output);
       softmax.rescale(output);
       gpu::pack_operands<kType>(scores, weights);
     }
-    const ValueSlot values(shared_, steps_.place(steps - 1));
-    start_output(values, weights, output);
-    finish_output(values, output);
+    start_output(weights, output);
+    finish_output(steps - 1, output);
   }
 
   /// The queries stay in shared memory. Registers are no faster, and ptxas 13.0 has been seen to
   /// overwrite a wgmma operand that is kept in them across iterations.
-  __device__ __forceinline__ void start_scores(int step, const KeySlot& slot, Scores& scores) {
-    const Descriptor queries = Descriptor::at(&shared_.sides[side_].queries[index_], kBoxBytes);
-    const Descriptor keys = Descriptor::at(&slot.side.keys[slot.at.slot], kStepBoxBytes);
-    if constexpr (kShape.sides > 1) {
-      steps_.await_turn(step);
-      slot.side.key_ring.wait_filled(slot.at);
-    } else {
-      slot.side.key_ring.wait_filled(slot.at);
-      steps_.await_turn(step);
-    }
+  __device__ __forceinline__ void start_scores(int step, Scores& scores) {
+    const auto& place = steps_.keys();
+    const Descriptor queries =
+        Descriptor::at(shared_.sides[0].queries, kBoxBytes)
+            .plus(side_ * kSideBytes + index_ * sizeof(shared_.sides[0].queries[0]));
+    const Descriptor keys = Descriptor::at(shared_.sides[0].keys, kStepBoxBytes)
+                                .plus(place.side * kSideBytes + place.at.slot * kStepBytes);
+    steps_.await_step(shared_, step);
     begin_products();
     multiply<kType, false>(scores, queries, keys);
 #pragma unroll
@@ -120,8 +91,8 @@ class Consumer {
 
   /// `kPending` products were started after the scores.
   template <int kPending>
-  __device__ __forceinline__ void finish_scores(const KeySlot& slot, Scores& scores, bool last) {
-    const auto& masks = slot.side.masks[slot.at.slot];
+  __device__ __forceinline__ void finish_scores(int step, Scores& scores, bool last) {
+    const auto& masks = shared_.sides[steps_.keys().side].masks[steps_.keys().at.slot];
     const bool whole = gpu::all_full(masks);
     wait_products<kPending>();
     pin(scores);
@@ -129,16 +100,21 @@ class Consumer {
       gpu::mask_scores(scores, masks);
       __syncwarp();
     }
-    slot.release(slot.side.key_ring);
+    steps_.release_keys(shared_, step);
     if (last) {
-      query_ring().release(query_at_);
+      shared_.sides[side_].query_rings[index_].release(query_at_);
     }
   }
 
-  __device__ __forceinline__ void start_output(const ValueSlot& slot, Weights& weights,
-                                               Output& output) {
-    const Descriptor values = Descriptor::at(&slot.side.values[slot.at.slot], kStepBoxBytes);
-    slot.side.value_ring.wait_filled(slot.at);
+  __device__ __forceinline__ void await_values() const {
+    shared_.sides[steps_.values().side].value_ring.wait_filled(steps_.values().at);
+  }
+
+  __device__ __forceinline__ void start_output(Weights& weights, Output& output) {
+    const auto& place = steps_.values();
+    const Descriptor values = Descriptor::at(shared_.sides[0].values, kStepBoxBytes)
+                                  .plus(place.side * kSideBytes + place.at.slot * kStepBytes);
+    await_values();
     pin(weights);
     pin(output);
     begin_products();
@@ -149,10 +125,10 @@ class Consumer {
     commit_products();
   }
 
-  __device__ __forceinline__ void finish_output(const ValueSlot& slot, Output& output) {
+  __device__ __forceinline__ void finish_output(int step, Output& output) {
     wait_products<0>();
     pin(output);
-    slot.release(slot.side.value_ring);
+    steps_.release_values(shared_, step);
   }
 
   __device__ __forceinline__ void finish(const gpu::Tile& tile, gpu::Softmax& softmax,

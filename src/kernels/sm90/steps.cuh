@@ -9,6 +9,7 @@
 
 namespace seqweave::kernels::sm90 {
 
+/// Those that the sides of one block share.
 template <Shape kShape>
 __device__ __forceinline__ int shared_steps(const gpu::Tile& tile) {
   return kShape.sides > 1 ? gpu::uniform(tile.shared_steps) : 0;
@@ -19,13 +20,15 @@ __device__ __forceinline__ int loading_side(int step, int shared_steps, int side
   return step < shared_steps ? step & 1 : side;
 }
 
+/// Where a step's keys, or its values, are.
+template <int kSlots>
 struct StepPlace {
-  int side;
-  std::uint32_t earlier_loads;  ///< Of that side, in the whole launch.
-  int releases;                 ///< How many a warp owes when it has finished with the step.
+  int side = 0;
+  RingPosition<kSlots> at;
+  int releases = 1;  ///< How many a warp owes when it has finished with them.
 };
 
-/// A consumer's view of the steps of its tiles. A tile's are numbered from 0.
+/// A consumer's way through its tiles. A tile's steps are numbered from 0.
 template <Shape kShape>
 class Steps {
  public:
@@ -35,38 +38,36 @@ class Steps {
   }
 
   __device__ __forceinline__ void begin_tile(const gpu::Tile& tile) {
-    own_loads_ += own_tile_loads_;
-    count_ = gpu::uniform(tile.steps);
-    shared_ = shared_steps<kShape>(tile);
-    own_tile_loads_ = count_ - borrowed();
     if constexpr (kPaired) {
       const gpu::Tile& partner = (&tile)[1 - 2 * side_];
-      other_loads_ += other_tile_loads_;
-      other_tile_loads_ = gpu::uniform(partner.steps) - (shared_ - borrowed());
+      shared_ = shared_steps<kShape>(tile);
+      own_loads_.begin_tile(gpu::uniform(tile.steps) - borrowed());
+      other_loads_.begin_tile(gpu::uniform(partner.steps) - (shared_ - borrowed()));
+      find(keys_, 0);
+      find(values_, 0);
       signal_next(seat_ == 1 && shared_ > 0);
     }
   }
 
-  __device__ __forceinline__ int count() const { return count_; }
+  /// The first that have not been released.
+  __device__ __forceinline__ const auto& keys() const { return keys_; }
+  __device__ __forceinline__ const auto& values() const { return values_; }
 
-  __device__ __forceinline__ StepPlace place(int step) const {
-    const bool shared = kPaired && step < shared_;
-    const int side = kPaired ? loading_side(step, shared_, side_) : 0;
-    const std::uint32_t before_tile = side == side_ ? own_loads_ : other_loads_;
-    return {side, before_tile + (shared ? step >> 1 : step - borrowed()),
-            shared ? 1 : kShape.sides};
+  __device__ __forceinline__ void release_keys(Shared<kShape>& shared, int step) {
+    release(shared.sides[keys_.side].key_ring, keys_, step);
   }
 
-  // Consumers that read the same steps use the tensor cores in turn, so that one's softmax meets
-  // another's products. Each awaits and passes once a step, so these barriers wait only for warps
-  // whose own waits are bounded. Barrier 0 is that of __syncthreads.
-  //
-  // In a pair, the turn must come before the wait for a step's keys. Until the other side has left
-  // its previous tile, its rings may be laps behind, which their parity would not show.
-  __device__ __forceinline__ void await_turn(int step) const {
-    if (kSeats > 1 && (!kPaired || step < shared_)) {
-      asm volatile("bar.sync %0, %1;" ::"r"(1 + seat_), "n"(2 * kGroupThreads) : "memory");
-    }
+  __device__ __forceinline__ void release_values(Shared<kShape>& shared, int step) {
+    release(shared.sides[values_.side].value_ring, values_, step);
+  }
+
+  /// Waits for the step's keys and for the consumer's turn.
+  __device__ __forceinline__ void await_step(Shared<kShape>& shared, int step) const {
+    // Until the other side has left its previous tile, its rings may be laps behind, which their
+    // parity would not show. Its passing the turn says that it has.
+    await_turn(kPaired && step < shared_);
+    shared.sides[keys_.side].key_ring.wait_filled(keys_.at);
+    await_turn(!kPaired);
   }
 
   __device__ __forceinline__ void pass_turn(int step) const {
@@ -78,8 +79,49 @@ class Steps {
   static constexpr int kSeats = kShape.sides * kShape.consumers;
   static_assert(!kPaired || kSeats == 2);
 
+  /// How many steps a side loads.
+  struct Loads {
+    std::uint32_t before_tile = 0;
+    int for_tile = 0;
+
+    __device__ __forceinline__ void begin_tile(int loads) {
+      before_tile += for_tile;
+      for_tile = loads;
+    }
+  };
+
   /// The steps of this tile that the other side loads.
   __device__ __forceinline__ int borrowed() const { return (shared_ + side_) >> 1; }
+
+  template <int kSlots>
+  __device__ __forceinline__ void find(StepPlace<kSlots>& place, int step) const {
+    const bool shared = step < shared_;
+    place.side = loading_side(step, shared_, side_);
+    place.at = RingPosition<kSlots>::after(
+        (place.side == side_ ? own_loads_.before_tile : other_loads_.before_tile) +
+        (shared ? step >> 1 : step - borrowed()));
+    place.releases = shared ? 1 : 2;
+  }
+
+  template <int kSlots>
+  __device__ __forceinline__ void release(Ring<kSlots>& ring, StepPlace<kSlots>& place,
+                                          int step) const {
+    if constexpr (kPaired) {
+      ring.released[place.at.slot].arrive_as_warp(place.releases);
+      find(place, step + 1);
+    } else {
+      ring.release(place.at);
+    }
+  }
+
+  // Consumers that read the same steps use the tensor cores in turn, so that one's softmax meets
+  // another's products. Each awaits and passes once a step, so these barriers wait only for warps
+  // whose own waits are bounded. Barrier 0 is that of __syncthreads.
+  __device__ __forceinline__ void await_turn(bool wanted) const {
+    if (kSeats > 1 && wanted) {
+      asm volatile("bar.sync %0, %1;" ::"r"(1 + seat_), "n"(2 * kGroupThreads) : "memory");
+    }
+  }
 
   __device__ __forceinline__ void signal_next(bool wanted) const {
     if (kSeats > 1 && wanted) {
@@ -90,13 +132,12 @@ class Steps {
 
   int side_;
   int seat_;  ///< Among the block's consumers.
-  int count_ = 0;
+  StepPlace<kShape.key_slots> keys_;
+  StepPlace<kShape.value_slots> values_;
+  // Only for pairs.
   int shared_ = 0;
-  // The steps that each side loaded before this tile, and those that it loads for it.
-  std::uint32_t own_loads_ = 0;
-  std::uint32_t other_loads_ = 0;
-  int own_tile_loads_ = 0;
-  int other_tile_loads_ = 0;
+  Loads own_loads_;
+  Loads other_loads_;
 };
 
 }  // namespace seqweave::kernels::sm90

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <random>
@@ -172,9 +173,9 @@ TEST(GpuPairs, TilesOfOneRunPairWithEachOtherAndKeepOneList) {
   add_queries(work, 64, {blocks(2, 6)});
   const Schedule schedule = make_schedule(work, kPaired, 1);
   std::vector<std::pair<int, int>> rows_and_shared_steps;
-  for (const Tile& tile : schedule.tiles) {
-    rows_and_shared_steps.emplace_back(tile.queries.query_row, tile.shared_steps);
-  }
+  std::ranges::transform(
+      schedule.tiles, std::back_inserter(rows_and_shared_steps),
+      [](const Tile& tile) { return std::pair(tile.queries.query_row, tile.shared_steps); });
   EXPECT_EQ(rows_and_shared_steps, (std::vector<std::pair<int, int>>{
                                        {64, 4}, {128, 4}, {192, 4}, {256, 4}, {0, 1}, {320, 1}}));
   EXPECT_EQ(schedule.reordered_keys.size(), 1 + 2 + 2);

@@ -1,6 +1,7 @@
 #include "kernels/gpu/schedule.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <tuple>

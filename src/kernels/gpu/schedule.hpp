@@ -26,7 +26,8 @@ struct Schedule {
 constexpr int kSlotsPerTile = 2;
 
 /// Chooses the variant that wastes the least on this work, orders its tiles, and splits along the
-/// keys those that would leave other blocks idle.
+/// keys those that would leave other blocks idle. If clusters are allowed, it uses them where they
+/// pay.
 Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
                        bool clusters_allowed = false);
 

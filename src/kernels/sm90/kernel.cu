@@ -27,7 +27,7 @@ struct Block64By128 {
 };
 
 // At 64 channels the exponentials take as long as the products, and a third consumer pays.
-// Clusters gain nothing here.
+// Clusters gain too little here.
 struct Block192By64 {
   static constexpr Shape kShape{.channels = 64, .consumers = 3, .producer_registers = 32};
 };

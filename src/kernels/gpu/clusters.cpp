@@ -32,7 +32,7 @@ std::vector<Tile> pair_equals(std::span<const Tile> tiles) {
     }
   }
   if (waiting != nullptr) {
-    pairs.insert(pairs.end(), {*waiting, {.queries = {}, .steps = 1}});
+    pairs.insert(pairs.end(), {*waiting, kFiller});
   }
   return pairs;
 }

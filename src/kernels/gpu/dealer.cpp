@@ -68,10 +68,10 @@ class Dealer {
     return static_cast<std::int32_t>(after - 1 - pieces_before_.begin());
   }
 
-  /// Up to `steps` of the tile's, from `first` on. Past its end, a tile that only fills a pair.
+  /// Up to `steps` of the tile's, from `first` on. Past its end, a filler.
   Tile cut(Tile tile, int first, int steps) const {
     if (first >= tile.steps) {
-      return {.queries = {}, .steps = 1};
+      return kFiller;
     }
     const QueryRun whole = tile.queries;
     const bool last = first + steps >= tile.steps;

@@ -11,6 +11,9 @@ namespace seqweave::kernels::gpu {
 /// What starting and finishing a tile costs.
 constexpr std::int64_t kTileOverhead = 2;
 
+/// Completes a pair whose other tile has no partner.
+constexpr Tile kFiller{.queries = {}, .steps = 1};
+
 /// The time of `tiles`, which are taken together.
 std::int64_t time_of(std::span<const Tile> tiles, const Variant& variant);
 

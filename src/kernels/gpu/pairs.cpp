@@ -102,16 +102,11 @@ class Pairer {
   }
 
   void add(const QueryRun& first, const QueryRun& second) {
-    const std::array lists{list_of(first), list_of(second)};
     const bool comparable = first.batch == second.batch && first.head == second.head &&
                             first.mask_row == kNone && second.mask_row == kNone;
-    Written written{.lists = {}};
-    if (comparable && lists[0] != lists[1]) {
-      written = rewrite(lists);
-    } else {
-      written.lists = {copy(lists[0]), copy(lists[1])};
-      written.common_pieces = comparable ? count_pieces(runs_of(lists[0])) : 0;
-    }
+    const Written written = comparable
+                                ? write_together({list_of(first), list_of(second)})
+                                : Written{.lists = {write_alone(first), write_alone(second)}};
     Pair& pair = pairing_.pairs.emplace_back(Pair{{first, second}, written.common_pieces});
     for (int side = 0; side < 2; ++side) {
       std::tie(pair.queries[side].keys_begin, pair.queries[side].keys_end) = written.lists[side];
@@ -150,17 +145,12 @@ class Pairer {
     return {begin, table.size()};
   }
 
-  List copy(List list) {
-    const auto [entry, added] = copies_.try_emplace(list);
-    if (added) {
-      entry->second = write(runs_of(list));
-    }
-    return entry->second;
-  }
-
-  Written rewrite(const std::array<List, 2>& lists) {
-    const auto [entry, added] = rewritten_.try_emplace(lists);
-    if (added) {
+  Written write_together(const std::array<List, 2>& lists) {
+    const auto [entry, added] = written_.try_emplace(lists);
+    if (added && lists[0] == lists[1]) {
+      const List both = write(runs_of(lists[0]));
+      entry->second = {{both, both}, count_pieces(runs_of(lists[0]))};
+    } else if (added) {
       comparison_.compare(runs_of(lists[0]), runs_of(lists[1]));
       const std::vector<KeyRun>& common = comparison_.common();
       entry->second = {{write(common, comparison_.own(0)), write(common, comparison_.own(1))},
@@ -169,11 +159,14 @@ class Pairer {
     return entry->second;
   }
 
+  List write_alone(const QueryRun& run) {
+    return write_together({list_of(run), list_of(run)}).lists[0];
+  }
+
   std::span<const KeyRun> keys_;
   Pairing pairing_;
   Comparison comparison_;
-  std::map<List, List> copies_;
-  std::map<std::array<List, 2>, Written> rewritten_;
+  std::map<std::array<List, 2>, Written> written_;
 };
 
 }  // namespace

@@ -91,16 +91,6 @@ bool Scenario::is_valid(const KeyRun& keys, int row) const {
   return keys.valid_index == kNone || flags_[keys.valid_index + row] != 0;
 }
 
-KeyRun slice(KeyRun keys, int first, int rows) {
-  keys.key_row += first;
-  keys.value_row += first;
-  keys.rows = rows;
-  if (keys.valid_index != kNone) {
-    keys.valid_index += first;
-  }
-  return keys;
-}
-
 QueryRun slice(QueryRun queries, int first, int rows) {
   queries.query_row += first;
   queries.output_row += first;

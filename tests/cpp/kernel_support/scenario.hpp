@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/attention.hpp"
+#include "kernels/gpu/runs.hpp"
 
 namespace seqweave::kernels::test {
 
@@ -72,8 +73,9 @@ class Scenario {
   std::map<std::tuple<int, Use, int, int>, int> rows_taken_;
 };
 
-/// Rows `first` to `first + rows` of a run.
-KeyRun slice(KeyRun keys, int first, int rows);
+using gpu::slice;
+
+/// Rows `first` to `first + rows` of a run that has no states yet.
 QueryRun slice(QueryRun queries, int first, int rows);
 
 }  // namespace seqweave::kernels::test

@@ -12,6 +12,7 @@
 
 #include "kernels/gpu/lists.hpp"
 #include "kernels/gpu/schedule.hpp"
+#include "seqweave/error.hpp"
 
 namespace seqweave::kernels::gpu {
 namespace {
@@ -244,6 +245,17 @@ TEST(GpuPairs, BatchesAndCohortsPartNoPair) {
   EXPECT_EQ(small.batches.size(), 20);
   EXPECT_EQ(small.batches[1].tiles, (Entries{2, 4}));
   EXPECT_EQ(lay_out_lists(tiles, 400, 4, 2).cohorts, (std::vector<Entries>{{0, 12}, {14, 40}}));
+}
+
+TEST(GpuPairs, APairWithTooManyCandidatesNamesItsLongerList) {
+  std::vector<Tile> tiles = {{.queries = {.keys_end = 95}}, {.queries = {.keys_end = 10}}};
+  try {
+    lay_out_lists(tiles, 100, 4, 2);
+    FAIL() << "the pair was accepted";
+  } catch (const ArgumentError& error) {
+    EXPECT_STREQ(error.what(),
+                 "a block of queries has 95 runs of keys to choose from; expected at most 50");
+  }
 }
 
 }  // namespace

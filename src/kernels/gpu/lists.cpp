@@ -18,7 +18,8 @@ int count_fitting(std::span<const Entries> candidates, std::int64_t capacity, in
     }
     if (count < block_tiles) {
       fail("a block of queries has {} runs of keys to choose from; expected at most {}",
-           candidates[count].size(), capacity / block_tiles);
+           std::ranges::max(candidates.first(count + 1), {}, &Entries::size).size(),
+           capacity / block_tiles);
     }
     return count - count % (count < wave ? block_tiles : wave);
   }

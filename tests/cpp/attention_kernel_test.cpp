@@ -433,6 +433,17 @@ TEST_P(Attention, InvalidKeysHaveNoEffect) {
   check(scenario);
 }
 
+TEST_P(Attention, HolesInSomeStepsOfLongListsThatMostTilesShare) {
+  Scenario scenario = make_scenario();
+  const KeyRun keys = scenario.place_flagged_keys(random_flags(2600, 0.996), kFlatSet);
+  // Tiles without a partner meet holes in other steps than the tile beside them does.
+  for (int index = 0; index < 6; ++index) {
+    const int tiles = index % 3 == 0 ? 9 : 8;
+    scenario.attend(scenario.place_queries(tiles * 128), {slice(keys, 70 * index, 2200)});
+  }
+  check(scenario, {.index = 0, .count = 8});
+}
+
 TEST_P(Attention, AHoleOrAnEndAtEveryRowOfAPieceInEveryTileHeight) {
   constexpr int kPiece = 64;
   Scenario scenario = make_scenario();

@@ -49,9 +49,8 @@ bool clusters_fill(const Variant& variant, const device::Queue& queue) {
   return fitting >= wanted;
 }
 
-/// Loads the code, and fits the figures to the context's share of the current device.
-std::vector<Variant> load(std::span<const Variant> variants, device::Context& context) {
-  const auto queue = context.make_queue();
+/// Loads the code, and fits the figures to the queue's share of the current device.
+std::vector<Variant> load(std::span<const Variant> variants, const device::Queue& queue) {
   const char* const action = "loading the attention kernel";
   std::vector<Variant> loaded(variants.begin(), variants.end());
   for (Variant& variant : loaded) {
@@ -68,7 +67,7 @@ std::vector<Variant> load(std::span<const Variant> variants, device::Context& co
       variant.speed *= resident > 1 ? 1 : kSpeedAlone;
       variant.blocks_per_processor = std::max(resident, 1);
     }
-    if (variant.cluster_blocks > 1 && !clusters_fill(variant, *queue)) {
+    if (variant.cluster_blocks > 1 && !clusters_fill(variant, queue)) {
       variant.cluster_blocks = 1;
     }
   }
@@ -80,9 +79,8 @@ std::vector<Variant> load(std::span<const Variant> variants, device::Context& co
 /// area for each launch would cost megabytes for each head of every cached plan.
 class Area {
  public:
-  Area(std::span<const Variant> variants, device::Context& context) {
-    const auto queue = context.make_queue();
-    processors_ = queue->processors();
+  Area(std::span<const Variant> variants, device::Context& context, device::Queue& queue)
+      : processors_(queue.processors()) {
     std::size_t most_fragments = 0;
     std::size_t most_floats = 0;
     for (const Variant& variant : variants) {
@@ -93,8 +91,8 @@ class Area {
     }
     partials_ = context.allocate(most_floats * sizeof(float));
     arrivals_ =
-        context.upload(std::vector<std::byte>(most_fragments * sizeof(std::uint32_t)), *queue);
-    queue->synchronize();
+        context.upload(std::vector<std::byte>(most_fragments * sizeof(std::uint32_t)), queue);
+    queue.synchronize();
   }
 
   int processors() const { return processors_; }
@@ -115,7 +113,7 @@ class Area {
   }
 
  private:
-  int processors_ = 0;
+  int processors_;
   device::Memory lists_;
   device::Memory partials_;
   device::Memory arrivals_;
@@ -131,6 +129,8 @@ class Launch final : public AttentionLaunch {
         processors_(processors),
         area_(std::move(area)) {
     problem_.head_dim = work.head_dim;
+    problem_.flagged =
+        std::ranges::any_of(work.keys, [](const KeyRun& run) { return run.valid_index != kNone; });
     if (std::ranges::any_of(work.queries,
                             [](const QueryRun& run) { return run.mask_row != kNone; })) {
       lists_ = area_->lists(context);
@@ -216,12 +216,12 @@ class Launch final : public AttentionLaunch {
 class Kernel final : public AttentionKernel {
  public:
   Kernel(std::string name, std::span<const Variant> variants, std::shared_ptr<Binder> binder,
-         device::Context& context)
+         device::Context& context, device::Queue& queue)
       : name_(std::move(name)),
-        variants_(load(variants, context)),
+        variants_(load(variants, queue)),
         binder_(std::move(binder)),
         context_(&context),
-        area_(std::make_shared<Area>(variants_, context)) {}
+        area_(std::make_shared<Area>(variants_, context, queue)) {}
 
   std::string name() const override { return name_; }
 
@@ -256,7 +256,8 @@ StridedRows strided_rows(const Tensor& tensor) {
 std::unique_ptr<AttentionKernel> make_kernel(std::string name, std::span<const Variant> variants,
                                              std::shared_ptr<Binder> binder,
                                              device::Context& context) {
-  return std::make_unique<Kernel>(std::move(name), variants, std::move(binder), context);
+  const auto queue = context.make_queue();
+  return std::make_unique<Kernel>(std::move(name), variants, std::move(binder), context, *queue);
 }
 
 }  // namespace seqweave::kernels::gpu

@@ -70,6 +70,7 @@ struct Problem {
   float scale_log2 = 0;  ///< `scale` times log2(e).
   float* states = nullptr;
   const std::uint8_t* valid = nullptr;
+  bool flagged = false;  ///< Whether any key run has flags in `valid`.
   std::array<StridedRows, kTensorSets> outputs;
   std::array<StridedRows, kTensorSets> lses;
 };

@@ -32,18 +32,8 @@ class Barrier {
 
   __device__ __forceinline__ std::uint32_t address() const { return gpu::shared_address(&state_); }
 
-  /// One arrival for the whole warp.
-  __device__ __forceinline__ void arrive_as_warp() {
-    asm volatile(
-        "{\n"
-        ".reg .pred elected;\n"
-        "elect.sync _|elected, 0xffffffff;\n"
-        "@elected mbarrier.arrive.shared::cta.b64 _, [%0];\n"
-        "}" ::"r"(address())
-        : "memory");
-  }
-
-  __device__ __forceinline__ void arrive_as_warp(int arrivals) {
+  /// So many arrivals for the whole warp.
+  __device__ __forceinline__ void arrive_as_warp(int arrivals = 1) {
     asm volatile(
         "{\n"
         ".reg .pred elected;\n"

@@ -5,6 +5,8 @@
 namespace seqweave::kernels::sm90 {
 
 // The consumers need all of 240 registers here; with fewer, ptxas serialises their products.
+// Only this shape gains by a cleaning warp: without it, both blocks of a cluster wait for each
+// cleaning before they load again.
 struct Block128By128 {
   static constexpr Shape kShape{.channels = 128,
                                 .consumers = 2,
@@ -12,7 +14,8 @@ struct Block128By128 {
                                 .step_pieces = 3,
                                 .key_slots = 2,
                                 .value_slots = 2,
-                                .producer_registers = 24};
+                                .producer_registers = 24,
+                                .cleaning_warp = true};
 };
 
 // This shape alone is bound by its loads. So it takes tiles in pairs: each side follows its own

@@ -12,8 +12,11 @@ __global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_
   constexpr Shape kShape = Block::kShape;
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   auto& shared = *reinterpret_cast<Shared<kShape>*>(shared_bytes);
+  static_assert(!kShape.cleaning_warp || kShape.padding == Padding::Zeros,
+                "with other padding, keys without flags need cleaning too");
+  const bool cleaning_warp = kShape.cleaning_warp && parameters.problem.flagged;
   if (threadIdx.x == 0) {
-    shared.initialise();
+    shared.initialise(cleaning_warp ? kGroupWarps : kGroupWarps - 1);
   }
   __syncthreads();
   if (kShape.clusters && cluster_blocks() > 1) {
@@ -31,8 +34,8 @@ __global__ void __launch_bounds__(Block::kShape.threads(), Block::kShape.blocks_
       produce_values(parameters, shared, side);
     } else if (warp == 2) {
       produce_queries(parameters, shared, side);
-    } else if (side == 0) {
-      produce_tiles(parameters.problem, shared);
+    } else if (cleaning_warp) {
+      clean_values(parameters.problem, shared, side);
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kShape.consumer_registers()));

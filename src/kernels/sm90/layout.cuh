@@ -41,6 +41,8 @@ struct Shape {
   int blocks_per_processor = 1;
   int producer_registers = 40;
   Padding padding = Padding::Zeros;
+  /// Whether values are cleaned by a warp of their own, and not by the one that loads them.
+  bool cleaning_warp = false;
 
   constexpr int side_warps() const { return (consumers + 1) * kGroupWarps; }
   constexpr int threads() const { return sides * side_warps() * gpu::kWarpLanes; }
@@ -75,7 +77,7 @@ struct Side {
   // These await the consumers of all sides. One that reads a step alone releases it for both.
   Ring<kShape.key_slots> key_ring;
   Ring<kShape.value_slots> value_ring;
-  Barrier unpatched_values;  ///< Receives values that the producer must clean first.
+  Barrier unclean_values[kShape.value_slots];  ///< Receive those that must be cleaned first.
 
   __device__ void initialise() {
     constexpr int kConsumerWarps = kShape.sides * kShape.consumers * kGroupWarps;
@@ -84,7 +86,9 @@ struct Side {
     }
     key_ring.initialise(kConsumerWarps);
     value_ring.initialise(kConsumerWarps);
-    unpatched_values.initialise(1);
+    for (Barrier& barrier : unclean_values) {
+      barrier.initialise(1);
+    }
   }
 };
 
@@ -95,18 +99,18 @@ struct Shared {
   Side<kShape> sides[kShape.sides];
   int tile_indices[kTileSlots];  ///< Of the first side. kNone ends the launch.
   Ring<kTileSlots> tile_ring;
-  Barrier
-      keys_requested;  ///< A phase ends when all the keys of the block's tiles are on their way.
+  /// A phase ends when all the keys of the block's tiles are on their way.
+  Barrier keys_requested;
   Meeting tile_meeting;
   Meeting key_meeting;
   Meeting value_meeting;
 
-  __device__ void initialise() {
+  /// `producer_warps` of each side follow the tiles, as its consumers do.
+  __device__ void initialise(int producer_warps) {
     for (Side<kShape>& side : sides) {
       side.initialise();
     }
-    // A side's three warps that load follow the tiles too.
-    tile_ring.initialise(kShape.sides * (kShape.consumers * kGroupWarps + 3));
+    tile_ring.initialise(kShape.sides * (kShape.consumers * kGroupWarps + producer_warps));
     keys_requested.initialise(kShape.sides);
     tile_meeting.initialise();
     key_meeting.initialise();

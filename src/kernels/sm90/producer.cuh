@@ -1,10 +1,12 @@
 #pragma once
 
-#include "kernels/sm90/loads.cuh"
+#include "kernels/sm90/claims.cuh"
+#include "kernels/sm90/cleaner.cuh"
 #include "kernels/sm90/steps.cuh"
 
 // A producer warpgroup. One warp loads keys, one values and one queries, so that none waits for
-// another's ring. The first side's fourth warp claims the tiles.
+// another's ring. The first side's warp for queries also claims the tiles. The fourth warp leaves
+// at once unless it has values to clean: one more warp that polls a barrier costs 1% of the speed.
 
 namespace seqweave::kernels::sm90 {
 
@@ -74,33 +76,6 @@ __device__ __forceinline__ void produce_keys(const Parameters& parameters, Share
   });
 }
 
-/// A weight of 0 does not cancel a NaN, so the values of rows that do not count become zeros.
-template <int kBoxesAcross, int kPieces>
-__device__ __forceinline__ void clear_holes(Buffer<kBoxesAcross, kPieces>& buffer,
-                                            const gpu::Piece (&pieces)[kPieces]) {
-  constexpr int kRowChunks = kBoxRowBytes / sizeof(uint4);
-  const int lane = gpu::lane_index();
-  // A lane has whole rows. Neighbours take their chunks in different orders, so their banks differ.
-#pragma unroll 1
-  for (int turn = 0; turn < kRowChunks; ++turn) {
-    const int chunk = lane * kRowChunks + (lane + turn) % kRowChunks;
-#pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-#pragma unroll
-      for (int row = 0; row < gpu::kPieceRows; row += gpu::kWarpLanes) {
-        if ((static_cast<std::uint32_t>(loaded_mask(pieces[piece]) >> row) >> lane & 1) == 0) {
-#pragma unroll
-          for (int box = 0; box < kBoxesAcross; ++box) {
-            reinterpret_cast<uint4*>(buffer.boxes[box][piece])[row * kRowChunks + chunk] = uint4{};
-          }
-        }
-      }
-    }
-  }
-  fence_async_proxy();
-  __syncwarp();
-}
-
 template <Shape kShape>
 __device__ __forceinline__ void produce_values(const Parameters& parameters, Shared<kShape>& shared,
                                                int side) {
@@ -108,30 +83,37 @@ __device__ __forceinline__ void produce_values(const Parameters& parameters, Sha
   Side<kShape>& own = shared.sides[side];
   RingPosition<kShape.value_slots> at;
   Meeting::Position meeting_at;
-  std::uint32_t unpatched_parity = 0;
+  Cleaner<kShape> cleaner;
   shared.follow_tiles(problem, side, [&](const gpu::Tile& tile) {
     const TileLoads<kShape> loads(tile);
     walk_steps<kShape>(problem, tile, side, gpu::Operand::Value, [&](const auto& pieces) {
-      bool has_holes = false;
-#pragma unroll
-      for (const gpu::Piece& piece : pieces) {
-        has_holes |=
-            kShape.padding == Padding::Zeros ? piece.has_holes() : piece.mask != gpu::kFullPiece;
-      }
+      const bool unclean = need_cleaning<kShape.padding>(pieces);
       own.value_ring.wait_released(at);
       if (loads.jointly) {
         shared.value_meeting.meet(meeting_at);
       }
-      Barrier& filled = own.value_ring.filled[at.slot];
       if (elect_lane()) {
         loads.load_step(own.values[at.slot], parameters.value, pieces,
-                        has_holes ? own.unpatched_values : filled);
+                        unclean ? own.unclean_values[at.slot] : own.value_ring.filled[at.slot]);
       }
-      if (has_holes) {
-        own.unpatched_values.wait(unpatched_parity);
-        unpatched_parity ^= 1;
-        clear_holes(own.values[at.slot], pieces);
-        filled.arrive_as_warp();
+      if (!kShape.cleaning_warp && unclean) {
+        cleaner.clean(own, at.slot, pieces);
+      }
+      at.advance();
+    });
+  });
+}
+
+/// Walks the same steps as `produce_values`, and stops at those that need cleaning.
+template <Shape kShape>
+__device__ __forceinline__ void clean_values(const gpu::Problem& problem, Shared<kShape>& shared,
+                                             int side) {
+  RingPosition<kShape.value_slots> at;
+  Cleaner<kShape> cleaner;
+  shared.follow_tiles(problem, side, [&](const gpu::Tile& tile) {
+    walk_steps<kShape>(problem, tile, side, gpu::Operand::Value, [&](const auto& pieces) {
+      if (need_cleaning<kShape.padding>(pieces)) {
+        cleaner.clean(shared.sides[side], at.slot, pieces);
       }
       at.advance();
     });
@@ -141,9 +123,14 @@ __device__ __forceinline__ void produce_values(const Parameters& parameters, Sha
 template <Shape kShape>
 __device__ __forceinline__ void produce_queries(const Parameters& parameters,
                                                 Shared<kShape>& shared, int side) {
+  const gpu::Problem& problem = parameters.problem;
   Side<kShape>& own = shared.sides[side];
   RingPosition<1> at;
-  shared.follow_tiles(parameters.problem, side, [&](const gpu::Tile& tile) {
+  Claims<kShape> claims;
+  if (side == 0) {
+    claims.take_first(problem, shared);
+  }
+  shared.follow_tiles(problem, side, [&](const gpu::Tile& tile) {
     const QueryRun queries = tile.queries;
 #pragma unroll 1
     for (int consumer = 0; consumer < kShape.consumers; ++consumer) {
@@ -157,41 +144,10 @@ __device__ __forceinline__ void produce_queries(const Parameters& parameters,
       }
     }
     at.advance();
+    if (side == 0) {
+      claims.take_next(problem, shared);
+    }
   });
-}
-
-/// In a cluster, the first block claims for both.
-template <Shape kShape>
-__device__ __forceinline__ void produce_tiles(const gpu::Problem& problem, Shared<kShape>& shared) {
-  const int blocks = kShape.clusters ? cluster_blocks() : 1;
-  const int rank = kShape.clusters ? cluster_rank() : 0;
-  RingPosition<Shared<kShape>::kTileSlots> at;
-  Meeting::Position meeting_at;
-  int claim = static_cast<int>(__clusterIdx().x);
-  for (std::uint32_t parity = 0;; parity ^= 1) {
-    const int index = claim < problem.tile_count ? claim * kShape.sides * blocks + rank : kNone;
-    shared.tile_ring.wait_released(at);
-    if (gpu::lane_index() == 0) {
-      shared.tile_indices[at.slot] = index;
-    }
-    __syncwarp();
-    shared.tile_ring.filled[at.slot].arrive_as_warp();
-    at.advance();
-    if (index == kNone) {
-      return;
-    }
-
-    // Claiming no sooner leaves the next tile to a block that is free first, if there is one.
-    shared.keys_requested.wait(parity);
-    if (gpu::lane_index() == 0 && rank == 0) {
-      claim = gpu::claim_tile(problem, __clusterGridDimInClusters().x);
-    }
-    claim = gpu::uniform(claim);
-    if (blocks > 1) {
-      const int other = shared.tile_meeting.trade(meeting_at, claim);
-      claim = rank == 0 ? claim : other;
-    }
-  }
 }
 
 }  // namespace seqweave::kernels::sm90

@@ -1,12 +1,12 @@
+# The GPU kernels' schedules need no CUDA, and are built without it so that the sanitizers see them.
 seqweave_layer(kernels
   SOURCES attention.cpp prediction.cpp rows.cpp wire.cpp cpu/prediction.cpp cpu/rows.cpp
-          cpu/wire.cpp
+          cpu/wire.cpp gpu/clusters.cpp gpu/dealer.cpp gpu/lists.cpp gpu/pairs.cpp gpu/schedule.cpp
   USES seqweave_device)
 add_subdirectory(cpu)
 if(SEQWEAVE_CUDA)
   target_sources(seqweave_kernels PRIVATE
-    cuda/prediction_launches.cpp cuda/row_launches.cpp cuda/wire_launches.cpp gpu/clusters.cpp
-    gpu/dealer.cpp gpu/launch.cpp gpu/lists.cpp gpu/pairs.cpp gpu/schedule.cpp)
+    cuda/prediction_launches.cpp cuda/row_launches.cpp cuda/wire_launches.cpp gpu/launch.cpp)
   # The small kernels serve every card. Those not named here compile the PTX when they load it.
   add_library(seqweave_small_kernels OBJECT
     cuda/choose.cu cuda/pool.cu cuda/rows.cu cuda/wire.cu gpu/select.cu)

@@ -4,14 +4,13 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 add_executable(kernel_tests
   attention_kernel_test.cpp
   cpu_attention_test.cpp
+  gpu_pairs_test.cpp
+  gpu_schedule_test.cpp
   kernel_support/comparison.cpp
   kernel_support/fixture.cpp
   kernel_support/image.cpp
   kernel_support/reference.cpp
   kernel_support/scenario.cpp)
-if(SEQWEAVE_CUDA)
-  target_sources(kernel_tests PRIVATE gpu_pairs_test.cpp gpu_schedule_test.cpp)
-endif()
 target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)
 seqweave_settings(kernel_tests)

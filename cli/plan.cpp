@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/fail.hpp"
 #include "base/output_file.hpp"
 #include "cli/progress.hpp"
 #include "cli/report_text.hpp"

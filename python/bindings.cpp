@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "bindings.hpp"
+#include "kernels/rotary.hpp"
 #include "messenger.hpp"
 #include "seqweave/group.hpp"
 
@@ -118,6 +119,20 @@ void bind_attention(nb::module_& module) {
   module.def("release_memory", &release_memory, WithoutGil());
 }
 
+void bind_rotary(nb::module_& module) {
+  module.def("rotate",
+             [](const Array& query, const Array& key, const Array& cos, const Array& sin,
+                const Array& turned_query, const Array& turned_key, std::uintptr_t stream) {
+               // A launch may wait for the device, and the device for another thread's rank.
+               const nb::gil_scoped_release no_gil;
+               kernels::rotate_on_gpu({.inputs = {to_tensor(query), to_tensor(key)},
+                                       .outputs = {to_tensor(turned_query), to_tensor(turned_key)},
+                                       .cos = to_tensor(cos),
+                                       .sin = to_tensor(sin)},
+                                      std::bit_cast<void*>(stream));
+             });
+}
+
 void bind_group(nb::module_& module) {
   nb::class_<Stats>(module, "Stats")
       .def_ro("strategy", &Stats::strategy)
@@ -196,5 +211,6 @@ NB_MODULE(_core, module) {
   seqweave::bind_problem(module);
   seqweave::bind_dynamic_masks(module);
   seqweave::bind_attention(module);
+  seqweave::bind_rotary(module);
   seqweave::bind_group(module);
 }

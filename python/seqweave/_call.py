@@ -46,7 +46,7 @@ def flags(name: str, value: object) -> object:
     return _arguments.array(name, _arguments.tensor(name, value, _AXES[:2], (torch.bool,)))
 
 
-def _empty_like(x: torch.Tensor) -> torch.Tensor:
+def empty_like(x: torch.Tensor) -> torch.Tensor:
     """Packed, whatever the strides of `x` are."""
     if not x.is_cuda or x.get_device() != torch._C._cuda_getDevice():
         return x.new_empty(x.shape)
@@ -67,7 +67,7 @@ class Operands:
     ) -> None:
         _refuse_other_tracers()
         query = floats(prefix + "q", q)
-        self.out = _empty_like(query)
+        self.out = empty_like(query)
         self.lse = None
         if _arguments.instance("return_lse", return_lse, bool):
             batch, tokens, heads, _ = query.shape
@@ -85,7 +85,7 @@ class Operands:
         return self.out if self.lse is None else (self.out, self.lse)
 
 
-def _current_stream(query: torch.Tensor) -> int:
+def current_stream(query: torch.Tensor) -> int:
     # torch.cuda.current_stream makes an object first, and `device.type` formats a string, which is
     # slow on cold caches. Compiled graphs use this call too.
     return torch._C._cuda_getCurrentRawStream(query.get_device()) if query.is_cuda else 0
@@ -105,7 +105,7 @@ def options(
     core = _core.Options(
         None if isinstance(mask, _DYNAMIC) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
-        _current_stream(query),
+        current_stream(query),
         None if placement is None else _arguments.instance("placement", placement, Placement)._core,
         _arguments.instance("strategy", strategy, str),
         _arguments.instance("overlap", overlap, bool),

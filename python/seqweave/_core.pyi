@@ -155,6 +155,16 @@ def place(
 ) -> Placement: ...
 def attention(operands: Operands, options: Options, kernel: str, /) -> None: ...
 def release_memory() -> None: ...
+def rotate(
+    query: object,
+    key: object,
+    cos: object,
+    sin: object,
+    turned_query: object,
+    turned_key: object,
+    stream: int,
+    /,
+) -> None: ...
 def join_group(
     rank: int,
     size: int,

@@ -6,10 +6,11 @@ seqweave_layer(kernels
 add_subdirectory(cpu)
 if(SEQWEAVE_CUDA)
   target_sources(seqweave_kernels PRIVATE
-    cuda/prediction_launches.cpp cuda/row_launches.cpp cuda/wire_launches.cpp gpu/launch.cpp)
+    cuda/prediction_launches.cpp cuda/rotary_launch.cpp cuda/row_launches.cpp
+    cuda/wire_launches.cpp gpu/launch.cpp)
   # The small kernels serve every card. Those not named here compile the PTX when they load it.
   add_library(seqweave_small_kernels OBJECT
-    cuda/choose.cu cuda/pool.cu cuda/rows.cu cuda/wire.cu gpu/select.cu)
+    cuda/choose.cu cuda/pool.cu cuda/rotary.cu cuda/rows.cu cuda/wire.cu gpu/select.cu)
   target_link_libraries(seqweave_small_kernels PRIVATE seqweave_device)
   target_compile_options(seqweave_small_kernels
     PRIVATE "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_120,compute_80]")

@@ -6,6 +6,7 @@ import torch
 
 from seqweave import _arguments
 from seqweave._dynamic import Rows
+from seqweave._models.rotary import rotate
 from seqweave._models.runner import Runner
 
 Rotary = tuple[torch.Tensor, torch.Tensor]
@@ -97,7 +98,7 @@ class Processor:
         q = self._normalised_heads(q, getattr(attn, norm_q), heads)
         k = self._normalised_heads(k, getattr(attn, norm_k), heads)
         if rotary is not None:
-            q, k = _rotate(q, k, rotary)
+            q, k = rotate(q, k, rotary)
         # Under autocast a norm returns float32.
         return q.to(dtype), k.to(dtype), v
 
@@ -117,19 +118,3 @@ def project_out(attn: Any, x: torch.Tensor) -> torch.Tensor:
 def refuse_mask(attention_mask: object) -> None:
     if attention_mask is not None:
         _arguments.refuse("attention_mask", attention_mask, "None: parallelize takes the mask")
-
-
-def _rotate(q: torch.Tensor, k: torch.Tensor, rotary: Rotary) -> list[torch.Tensor]:
-    """Turns neighbouring channels. The tables are [tokens, head_dim], or broadcast against `q`."""
-    tables = [table[:, None] if table.ndim == 2 else table for table in rotary]
-    # As Wan reads them: in diffusers 0.35 a pair's two angles differ at some sizes of head.
-    cos, sin = (tables[at][..., at::2].to(q.device, torch.float32) for at in (0, 1))
-    pairs = (torch.unflatten(x.float(), 3, (-1, 2)) for x in (q, k))
-    if torch.compiler.is_dynamo_compiling():
-        parts = (pair.unbind(4) for pair in pairs)
-        turned = (torch.stack([a * cos - b * sin, a * sin + b * cos], 4) for a, b in parts)
-    else:
-        # One pass over memory instead of seven. The compiler fuses those, but not complex numbers.
-        turn = torch.complex(cos, sin)
-        turned = (torch.view_as_real(torch.view_as_complex(pair) * turn) for pair in pairs)
-    return [x.flatten(3).to(q.dtype) for x in turned]

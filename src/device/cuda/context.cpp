@@ -44,18 +44,7 @@ class CudaContext final : public Context {
 
   const Properties& properties() const override { return properties_; }
 
-  Guard activate() const override {
-    // A thread that has not chosen a device reports device 0. Going back to that would create a
-    // context there, so only a context that was really current is restored.
-    CUcontext previous = nullptr;
-    cuda::driver().current_context(&previous);
-    check(cudaSetDevice(properties_.device.index), "selecting the GPU");
-    return {previous, [](CUcontext context) {
-              if (context != nullptr) {
-                cuda::driver().set_current_context(context);
-              }
-            }};
-  }
+  Guard activate() const override { return cuda::activate(properties_.device.index); }
 
   Memory allocate(std::size_t bytes) override {
     void* data = nullptr;

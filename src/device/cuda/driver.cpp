@@ -49,6 +49,19 @@ const Driver& driver() {
   return loaded;
 }
 
+Guard activate(int ordinal) {
+  // A thread that has not chosen a device reports device 0. Going back to that would create a
+  // context there, so only a context that was really current is restored.
+  CUcontext previous = nullptr;
+  driver().current_context(&previous);
+  check(cudaSetDevice(ordinal), "selecting the GPU");
+  return {previous, [](CUcontext context) {
+            if (context != nullptr) {
+              driver().set_current_context(context);
+            }
+          }};
+}
+
 void check(cudaError_t status, const char* action) {
   if (status != cudaSuccess) {
     // Clears the error, which the next launch would otherwise report as its own.

@@ -4,6 +4,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include "device/context.hpp"
+
 namespace seqweave::device::cuda {
 
 /// The driver's entry points, fetched at first use so that nothing links against libcuda.
@@ -28,6 +30,9 @@ struct Driver {
 };
 
 const Driver& driver();
+
+/// Makes the GPU current on this thread while the guard lives.
+[[nodiscard]] Guard activate(int ordinal);
 
 /// Throws a DeviceError that names `action` unless the call succeeded.
 void check(cudaError_t status, const char* action);

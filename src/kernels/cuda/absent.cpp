@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "kernels/backends.hpp"
+#include "kernels/rotary.hpp"
 
 namespace seqweave::kernels {
 namespace {
@@ -15,5 +16,6 @@ std::unique_ptr<AttentionKernel> make_sm90_attention(device::Context& /*context*
 std::unique_ptr<RowKernels> make_cuda_row_kernels() { absent(); }
 std::unique_ptr<WireKernels> make_cuda_wire_kernels() { absent(); }
 std::unique_ptr<PredictionKernels> make_cuda_prediction_kernels() { absent(); }
+void rotate_on_gpu(const Rotation& /*rotation*/, void* /*stream*/) { absent(); }
 
 }  // namespace seqweave::kernels

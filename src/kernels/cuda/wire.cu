@@ -6,14 +6,13 @@
 
 #include "base/limits.hpp"
 #include "device/cuda/load.cuh"
-#include "kernels/cuda/strided.cuh"
+#include "kernels/cuda/lanes.cuh"
 #include "kernels/cuda/wire.hpp"
 
 namespace seqweave::kernels::cuda {
 namespace {
 
 /// A row is spread over half a warp.
-constexpr int kLaneChannels = 8;
 constexpr int kRowLanes = kMaxHeadDim / kLaneChannels;
 constexpr int kBlockRows = kThreads / kRowLanes;
 /// Loads are issued in groups: a rank on a few multiprocessors is bound by their latency.
@@ -24,41 +23,16 @@ struct CodedTensors {
   Strided valid;
 };
 
-/// A lane's channels.
-union Elements {
-  uint4 vector;
-  std::uint16_t each[kLaneChannels];
-};
-
 union Codes {
   std::uint32_t words[2];
   __nv_fp8x2_storage_t pairs[kLaneChannels / 2];
 };
-
-__device__ float widen(std::uint16_t bits, bool half) {
-  return half ? __half2float(__ushort_as_half(bits)) : __bfloat162float(__ushort_as_bfloat16(bits));
-}
 
 __device__ std::uint16_t narrow(float value, bool half) {
   // Rounding must not take a finite value out of its type's range.
   const float bounded = fabsf(value) > kLargestFloat16 ? copysignf(kLargestFloat16, value) : value;
   return half ? __half_as_ushort(__float2half_rn(bounded))
               : __bfloat16_as_ushort(__float2bfloat16_rn(value));
-}
-
-__device__ Elements read_lane(const Strided& tensor, int batch, int row, int head, int lane) {
-  const int token = tensor.token(row);
-  Elements elements;
-  if (tensor.unit_bytes == sizeof(uint4)) {
-    elements.vector = *reinterpret_cast<const uint4*>(tensor.at(batch, token, head, lane));
-    return elements;
-  }
-#pragma unroll
-  for (int index = 0; index < kLaneChannels; ++index) {
-    elements.each[index] = *reinterpret_cast<const std::uint16_t*>(
-        tensor.at(batch, token, head, lane * kLaneChannels + index));
-  }
-  return elements;
 }
 
 /// The grid is planes by tensors.

@@ -3,13 +3,12 @@
 #include "base/arithmetic.hpp"
 #include "base/pooling.hpp"
 #include "device/cuda/load.cuh"
+#include "kernels/cuda/lanes.cuh"
 #include "kernels/cuda/prediction.hpp"
-#include "kernels/cuda/strided.cuh"
 
 namespace seqweave::kernels::cuda {
 namespace {
 
-constexpr int kThreadChannels = 8;
 constexpr int kRowsInFlight = 4;
 /// The usual heads fill a whole number of such blocks.
 constexpr int kPoolThreads = 128;
@@ -35,10 +34,10 @@ __device__ uint4 load_elements(const Strided& tensor, const char* first) {
 }
 
 template <bool kHalf>
-__device__ void add_channels(uint4 loaded, std::int64_t (&sums)[kThreadChannels]) {
+__device__ void add_channels(uint4 loaded, std::int64_t (&sums)[kLaneChannels]) {
   const std::uint32_t pairs[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
-  for (int channel = 0; channel < kThreadChannels; ++channel) {
+  for (int channel = 0; channel < kLaneChannels; ++channel) {
     const auto bits = static_cast<std::uint16_t>(pairs[channel / 2] >> (channel % 2 * 16));
     sums[channel] += to_fixed_point(kHalf ? __half2float(__ushort_as_half(bits))
                                           : __uint_as_float(std::uint32_t{bits} << 16U));
@@ -50,7 +49,7 @@ __device__ void add_channels(uint4 loaded, std::int64_t (&sums)[kThreadChannels]
 __global__ void __launch_bounds__(kPoolThreads)
     pool(const PoolRun* runs, const __grid_constant__ PoolTensors all, char* arena) {
   const PoolRun run = runs[blockIdx.x];
-  const int groups = all.head_dim / kThreadChannels;
+  const int groups = all.head_dim / kLaneChannels;
   const int plane = (blockIdx.y * kPoolThreads + threadIdx.x) / groups;
   const int group = (blockIdx.y * kPoolThreads + threadIdx.x) % groups;
   if (plane >= all.planes) {
@@ -58,10 +57,10 @@ __global__ void __launch_bounds__(kPoolThreads)
   }
   const Strided& tensor = all.tensors[run.tensor];
   const int batch = plane / all.heads;
-  std::int64_t sums[kThreadChannels] = {};
+  std::int64_t sums[kLaneChannels] = {};
   std::int64_t count = 0;
   const bool has_vectors = tensor.unit_bytes == sizeof(uint4);
-  const int unit = has_vectors ? group : group * kThreadChannels;
+  const int unit = has_vectors ? group : group * kLaneChannels;
   const auto address = [&](int token) { return tensor.at(batch, token, plane % all.heads, unit); };
   const int end = run.first_row + run.rows;
   for (int row = run.first_row; row < end; row += kRowsInFlight) {
@@ -98,11 +97,11 @@ __global__ void __launch_bounds__(kPoolThreads)
   auto* const totals =
       reinterpret_cast<std::int64_t*>(arena + run.offset + plane * sum_entry_bytes(all.head_dim));
 #pragma unroll
-  for (int channel = 0; channel < kThreadChannels; ++channel) {
+  for (int channel = 0; channel < kLaneChannels; ++channel) {
     if (run.whole != 0) {
-      means[group * kThreadChannels + channel] = mean_of(sums[channel], count);
+      means[group * kLaneChannels + channel] = mean_of(sums[channel], count);
     } else {
-      totals[group * kThreadChannels + channel] = sums[channel];
+      totals[group * kLaneChannels + channel] = sums[channel];
     }
   }
   if (run.whole == 0 && group == 0) {
@@ -123,7 +122,7 @@ cudaError_t launch_pool(const PoolRun* runs, int count, const RowMemory& memory,
                            static_cast<int>(first.heads()),
                            static_cast<int>(first.channels()),
                            first.type == ElementType::Float16};
-  const dim3 grid(count, ceil_div(all.planes * all.head_dim / kThreadChannels, kPoolThreads));
+  const dim3 grid(count, ceil_div(all.planes * all.head_dim / kLaneChannels, kPoolThreads));
   pool<<<grid, kPoolThreads, 0, stream>>>(runs, all, reinterpret_cast<char*>(memory.arena));
   return cudaGetLastError();
 }

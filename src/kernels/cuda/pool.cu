@@ -1,5 +1,3 @@
-#include <cuda_fp16.h>
-
 #include "base/arithmetic.hpp"
 #include "base/pooling.hpp"
 #include "device/cuda/load.cuh"
@@ -39,8 +37,7 @@ __device__ void add_channels(uint4 loaded, std::int64_t (&sums)[kLaneChannels]) 
 #pragma unroll
   for (int channel = 0; channel < kLaneChannels; ++channel) {
     const auto bits = static_cast<std::uint16_t>(pairs[channel / 2] >> (channel % 2 * 16));
-    sums[channel] += to_fixed_point(kHalf ? __half2float(__ushort_as_half(bits))
-                                          : __uint_as_float(std::uint32_t{bits} << 16U));
+    sums[channel] += to_fixed_point(widen(bits, kHalf));
   }
 }
 

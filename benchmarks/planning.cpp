@@ -1,6 +1,6 @@
 // The planner's figures against their targets. It needs no GPU, and its times are CPU time.
 //
-//   planning_benchmark [--windows FILE] [--only balance|bytes|orders|ranks|time|tokens]
+//   planning_benchmark [--windows FILE] [--only balance|bytes|orders|ranks|scatter|time|tokens]
 //   planning_benchmark --once STRATEGY --ranks COUNT
 //
 // FILE, or else $SEQWEAVE_WINDOWS, is FastVideo's assets/mask_strategy_hunyuan.json.
@@ -90,6 +90,11 @@ plan::Plan plan_of(const Problem& problem, Strategy strategy) {
   const Topology topology = ranks > 8 ? Topology::preset("nvswitch", 8, ranks / 8)
                                       : Topology::preset("pcie5", ranks, 1, "h100");
   return choice::try_strategy(problem, fabric_of(ranks), topology, {}).planned.plan;
+}
+
+/// Plans a copy, since a problem remembers answers that would speed up its next plan.
+plan::Plan plan_anew(const Problem& problem, Strategy strategy) {
+  return plan_of(Problem(problem), strategy);
 }
 
 /// The layers of a table of windows, by step and layer.
@@ -245,7 +250,7 @@ void measure_orders() {
     for (const int ranks : {2, 4, 8}) {
       fmt::print("{}, on {} ranks\n", name, ranks);
       const auto measure = [](const char* label, const Problem& problem, Strategy strategy) {
-        show(label, least_seconds(3, [&] { plan_of(problem, strategy); }));
+        show(label, least_seconds(3, [&] { plan_anew(problem, strategy); }));
       };
       const Placement in_model_order = Placement::contiguous(kTokens, ranks);
       measure("  bands, placed, auto, s",
@@ -255,6 +260,23 @@ void measure_orders() {
       measure("  a dynamic mask, demand, s",
               {kShape, choice::holdings_of(in_model_order), {}, in_model_order, &grid},
               Strategy::Demand);
+    }
+  }
+}
+
+/// Random blocks make the most runs of keys, and no two rows or heads are alike.
+void measure_scatter() {
+  constexpr std::int64_t kBlocks = kTokens / 128;
+  std::vector<std::uint8_t> keep(kShape.heads * kBlocks * kBlocks);
+  std::ranges::generate(keep, [random = std::mt19937(1)]() mutable { return random() % 5 == 0; });
+  const BlockMask mask = BlockMask::from_dense(keep, {1, kShape.heads, kBlocks, kBlocks}, 128, 128);
+  for (const int ranks : {2, 4, 8}) {
+    fmt::print("A fifth of the blocks at random, on {} ranks\n", ranks);
+    const Placement placement = Placement::contiguous(kTokens, ranks);
+    for (const Strategy strategy : {Strategy::Ulysses, Strategy::Auto}) {
+      const auto plan_layer = [&] { plan_of(problem_of(kShape, mask, placement), strategy); };
+      show(fmt::format("  plan with {}, ms", to_string(strategy)),
+           1e3 * least_seconds(5, plan_layer));
     }
   }
 }
@@ -291,7 +313,7 @@ Cost plan_repeatedly(const Problem& problem, Strategy strategy, double duration)
     // A layer is planned once, on fresh pages. Only a small plan could reuse those of the last.
     malloc_trim(0);
     plan::Plan plan;
-    seconds += least_seconds(1, [&] { plan = plan_of(problem, strategy); });
+    seconds += least_seconds(1, [&] { plan = plan_anew(problem, strategy); });
     count += entries(plan);
   }
   return {seconds / repeats, seconds / static_cast<double>(count)};
@@ -308,7 +330,7 @@ void measure_ranks() {
     problems.emplace(ranks, dense_problem(ranks));
   }
   for (const Strategy strategy : kStrategies) {
-    verify::verify(problems.at(32), plan_of(problems.at(32), strategy));
+    verify::verify(problems.at(32), plan_anew(problems.at(32), strategy));
     std::map<int, std::vector<Cost>> costs;
     std::vector<double> growths;
     for (int turn = 0; turn < kTurns; ++turn) {
@@ -403,14 +425,12 @@ int run(std::span<char*> arguments) {
     return 0;
   }
   const std::map<std::string, std::function<void()>> parts = {
-      {"balance", measure_balance},
-      {"bytes", [&] { measure_bytes(Model(path)); }},
-      {"orders", measure_orders},
-      {"ranks", measure_ranks},
-      {"time", [&] { measure_time(Model(path)); }},
+      {"balance", measure_balance}, {"bytes", [&] { measure_bytes(Model(path)); }},
+      {"orders", measure_orders},   {"ranks", measure_ranks},
+      {"scatter", measure_scatter}, {"time", [&] { measure_time(Model(path)); }},
       {"tokens", measure_tokens}};
   if (!only.empty() && !parts.contains(only)) {
-    fail("--only is '{}'; expected balance, bytes, orders, ranks, time or tokens", only);
+    fail("--only is '{}'; expected balance, bytes, orders, ranks, scatter, time or tokens", only);
   }
   bool measured = false;
   for (const auto& [name, measure] : parts) {

@@ -85,11 +85,7 @@ class WantedKeys {
   const std::vector<std::int64_t>& rows(int plane, const std::vector<int>& owners) {
     const auto [entry, added] = known_.try_emplace({problem_.pattern_index(plane), owners});
     if (added) {
-      TokenSet queries;
-      for (const int owner : owners) {
-        queries = queries.united(problem_.shard(owner).tokens);
-      }
-      const TokenSet keys = problem_.pattern(plane).keys_of(queries);
+      const TokenSet keys = problem_.keys_wanted(plane, owners);
       for (int owner = 0; owner < problem_.ranks(); ++owner) {
         entry->second.push_back(keys.intersected(problem_.shard(owner).tokens).size());
       }

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <set>
+#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -85,10 +85,10 @@ Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Sett
 /// Whether each key of each plane is kept for some query.
 bool keeps_every_key(const Problem& problem) {
   const TokenSet all(TokenRange{0, problem.tokens()});
-  std::set<int> seen;
+  Ranks owners(problem.ranks());
+  std::iota(owners.begin(), owners.end(), 0);
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    if (seen.insert(problem.pattern_index(plane)).second &&
-        problem.pattern(plane).keys_of(all).intersected(all) != all) {
+    if (problem.keys_wanted(plane, owners) != all) {
       return false;
     }
   }

@@ -139,7 +139,8 @@ class Residency::Maker {
       }
     }
     const bool prune = schedule_.prune_by_mask && schedule_[task.query_owners].front() != kText;
-    const TokenSet demand = prune ? demand_of(task) : TokenSet();
+    const TokenSet demand =
+        prune ? problem_.keys_wanted(task.plane, schedule_[task.query_owners]) : TokenSet();
     std::vector<Piece*> values;
     values.reserve(schedule_[task.key_owners].size());
     for (const int owner : schedule_[task.key_owners]) {
@@ -231,19 +232,6 @@ class Residency::Maker {
     return &share(std::move(tokens));
   }
 
-  /// The keys that the mask keeps for a task's queries.
-  TokenSet demand_of(const Task& task) {
-    TokenSet demand;
-    for (const int owner : schedule_[task.query_owners]) {
-      const auto [entry, added] = demands_.try_emplace({problem_.pattern_index(task.plane), owner});
-      if (added) {
-        entry->second = problem_.pattern(task.plane).keys_of(made_.shard(owner).tokens());
-      }
-      demand = demand.united(entry->second);
-    }
-    return demand;
-  }
-
   /// The piece that has those rows in that step, which is new unless an earlier task had it.
   Piece* use(Seat& own, const Piece& wanted) {
     Piece*& piece = own.pieces[wanted.owner + 1][index_of(wanted.tensor)];
@@ -284,7 +272,6 @@ class Residency::Maker {
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
   std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
   /// The keys that an owner's queries attend to, by pattern and owner.
-  std::map<std::pair<int, int>, TokenSet> demands_;
   /// By first token and size.
   std::map<std::pair<std::int64_t, std::int64_t>, const TokenLayout*> shared_;
 };

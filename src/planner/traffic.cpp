@@ -74,9 +74,8 @@ Traffic::Demand& Traffic::demand(int plane, const Ranks& owners) {
   }
   const auto [entry, added] = known.of_lists.try_emplace(owners);
   Demand& wanted = entry->second;
-  for (std::size_t next = 0; added && next < owners.size() && wanted.size < problem_.tokens();
-       ++next) {
-    wanted.keys = wanted.keys.united(demand_of_owner(known, plane, owners[next]).keys);
+  if (added) {
+    wanted.keys = problem_.keys_wanted(plane, owners);
     wanted.size = wanted.keys.size();
   }
   return wanted;
@@ -86,9 +85,7 @@ Traffic::Demand& Traffic::demand_of_owner(Demands& known, int plane, int owner) 
   known.of_owners.resize(problem_.ranks());
   std::optional<Demand>& wanted = known.of_owners[owner];
   if (!wanted) {
-    const TokenSet keys = problem_.pattern(plane)
-                              .keys_of(problem_.shard(owner).tokens)
-                              .intersected(TokenSet(TokenRange{0, problem_.tokens()}));
+    const TokenSet keys = problem_.keys_wanted(plane, {&owner, 1});
     wanted = Demand{keys, keys.size()};
   }
   return *wanted;

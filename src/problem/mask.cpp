@@ -20,13 +20,14 @@ void Pattern::append(TokenRange queries, TokenSet keys) {
   if (rows_.use_count() > 1) {
     rows_ = std::make_shared<Rows>(*rows_);
   }
-  auto& [bands, key_set_of, key_sets, key_set_by_hash] = *rows_;
+  auto& [bands, key_set_of, key_sets, key_counts, key_set_by_hash] = *rows_;
   if (!bands.empty() && key_sets[key_set_of.back()] == keys) {
     bands.back().end = queries.end;
   } else if (!queries.empty()) {
     const auto [entry, added] = key_set_by_hash.try_emplace(Hash().add(keys.ranges()).value());
     if (added || key_sets[entry->second] != keys) {
       entry->second = static_cast<std::int32_t>(key_sets.size());
+      key_counts.push_back(keys.size());
       key_sets.push_back(std::move(keys));
     }
     bands.push_back(queries);
@@ -51,7 +52,7 @@ std::int64_t Pattern::pairs_of(const TokenSet& queries, std::int64_t tokens) con
   for_each_overlap(queries.ranges(), bands(), [&](TokenRange rows, std::ptrdiff_t band) {
     const TokenSet& keys = this->keys(band);
     const std::int64_t excess = keys.empty() ? 0 : keys.ranges().back().end - tokens;
-    pairs += rows.size() * (keys.size() - std::max<std::int64_t>(excess, 0));
+    pairs += rows.size() * (rows_->key_counts[key_set(band)] - std::max<std::int64_t>(excess, 0));
   });
   return pairs;
 }

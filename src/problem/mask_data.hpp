@@ -38,6 +38,7 @@ class Pattern {
     std::vector<TokenRange> bands;
     std::vector<std::int32_t> key_set_of;  ///< By band.
     std::vector<TokenSet> key_sets;
+    std::vector<std::int64_t> key_counts;  ///< By set.
     std::unordered_map<std::uint64_t, std::int32_t> key_set_by_hash;
   };
 

@@ -151,4 +151,17 @@ std::int64_t Problem::pairs(int plane, const TokenSet& queries) const {
   return pattern(plane).pairs_of(queries, tokens_) + 2 * queries.size() * shape_.text_tokens;
 }
 
+TokenSet Problem::keys_wanted(int plane, std::span<const int> owners) const {
+  const TokenSet all(TokenRange{0, tokens_});
+  TokenSet wanted;
+  for (auto owner = owners.begin(); owner != owners.end() && wanted != all; ++owner) {
+    const auto [entry, added] = keys_wanted_.try_emplace({pattern_index(plane), *owner});
+    if (added) {
+      entry->second = pattern(plane).keys_of(shard(*owner).tokens).intersected(all);
+    }
+    wanted = wanted.united(entry->second);
+  }
+  return wanted;
+}
+
 }  // namespace seqweave

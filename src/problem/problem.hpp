@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "problem/mask_data.hpp"
@@ -79,6 +81,10 @@ class Problem {
   /// Pairs of text queries count where their key is; text against text is left out.
   std::int64_t pairs(int plane, const TokenSet& queries) const;
 
+  /// The keys of a plane, text aside, that the mask keeps for some query of `owners`. Each owner's
+  /// are found once and remembered, so only one thread at a time may ask.
+  TokenSet keys_wanted(int plane, std::span<const int> owners) const;
+
  private:
   void cut_into_blocks(const BlockGrid& grid, std::span<const Holding> holdings);
 
@@ -87,6 +93,7 @@ class Problem {
   std::vector<Shard> shards_;
   std::optional<BlockMask> mask_;
   Pattern dense_;
+  mutable std::map<std::pair<int, int>, TokenSet> keys_wanted_;  ///< By pattern and owner.
 };
 
 }  // namespace seqweave

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "engine_support/cases.hpp"
 
 namespace seqweave::testing {
@@ -44,6 +46,34 @@ TEST(Problem, WorksInPlaceOnlyWhereRanksHoldTokensInTheMasksOrder) {
   placed.placement = Placement::contiguous(64, 2, placed.mask);
   EXPECT_TRUE(placed.problem().shard(1).in_place);
   EXPECT_EQ(placed.problem().shard(1).tokens, TokenSet(TokenRange{32, 64}));
+}
+
+TEST(Problem, FindsTheKeysThatOwnersWantInAnyOrderOfAsking) {
+  // Shards end inside blocks, and the last block reaches into the text's positions.
+  constexpr std::int64_t kBlocks = 13;
+  constexpr std::int64_t kShardTokens = 25;
+  constexpr std::int64_t kTokens = 4 * kShardTokens;
+  std::vector<std::uint8_t> keep(2 * kBlocks * kBlocks);
+  std::ranges::generate(keep, [random = std::mt19937(1)]() mutable { return random() % 5 == 0; });
+  Case scattered = Case::even(4, kShardTokens, 2, 8);
+  scattered.shape.text_tokens = 3;
+  scattered.mask = BlockMask::from_dense(keep, {1, 2, kBlocks, kBlocks}, 8, 8);
+  const Problem problem = scattered.problem();
+
+  for (const std::vector<int>& owners : {std::vector{2, 0}, {2}, {}, {0, 1, 2, 3}, {3}, {1, 2}}) {
+    for (const int head : {0, 1}) {
+      std::vector<TokenRange> kept;
+      for (std::int64_t pair = 0; pair < kTokens * kTokens; ++pair) {
+        const std::int64_t query = pair / kTokens;
+        const std::int64_t key = pair % kTokens;
+        if (std::ranges::count(owners, query / kShardTokens) > 0 &&
+            keep[(head * kBlocks + query / 8) * kBlocks + key / 8] != 0) {
+          kept.push_back({key, key + 1});
+        }
+      }
+      EXPECT_EQ(problem.keys_wanted(head, owners), TokenSet(kept));
+    }
+  }
 }
 
 }  // namespace

@@ -145,8 +145,9 @@ class Launch final : public AttentionLaunch {
     }
     area_->describe(problem_);
     tiles_ = tables.add(schedule.tiles);
-    keys_ = tables.add(schedule.keys(work));
     tiles_claimed_ = tables.add(std::vector<std::uint32_t>(1));
+    // The largest goes last, since a later table would make it move.
+    keys_ = tables.add(schedule.keys(work));
   }
 
   void run(const AttentionTensors& tensors, device::Queue& queue) override {

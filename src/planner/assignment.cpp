@@ -5,6 +5,12 @@
 
 namespace seqweave::planner {
 
+Ranks all_ranks(const Problem& problem) {
+  Ranks ranks(problem.ranks());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
 Work work_by_owner(const Problem& problem) {
   Work work;
   std::map<int, int> first_with_pattern;
@@ -64,15 +70,11 @@ Assignment assign_within_groups(const Work& work, const std::vector<Ranks>& grou
 }
 
 Assignment assign_whole_heads(const Problem& problem) {
-  Ranks all(problem.ranks());
-  std::iota(all.begin(), all.end(), 0);
-  return assign_within_groups(work_by_owner(problem), {all});
+  return assign_within_groups(work_by_owner(problem), {all_ranks(problem)});
 }
 
 Assignment assign_own_tokens(const Problem& problem) {
-  std::vector<int> owners(problem.ranks());
-  std::iota(owners.begin(), owners.end(), 0);
-  Assignment assignment(problem.shape().planes(), owners);
+  Assignment assignment(problem.shape().planes(), all_ranks(problem));
   return assignment;
 }
 

@@ -18,6 +18,9 @@ using Assignment = PlaneTable<int>;
 /// `[plane][owner]`: the query-key pairs that come with that owner's queries.
 using Work = PlaneTable<std::int64_t>;
 
+/// In rising order.
+Ranks all_ranks(const Problem& problem);
+
 Work work_by_owner(const Problem& problem);
 
 /// The most pairs that one worker gets.

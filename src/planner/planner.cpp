@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -85,8 +84,7 @@ Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Sett
 /// Whether each key of each plane is kept for some query.
 bool keeps_every_key(const Problem& problem) {
   const TokenSet all(TokenRange{0, problem.tokens()});
-  Ranks owners(problem.ranks());
-  std::iota(owners.begin(), owners.end(), 0);
+  const Ranks owners = all_ranks(problem);
   for (int plane = 0; plane < problem.shape().planes(); ++plane) {
     if (problem.keys_wanted(plane, owners) != all) {
       return false;

@@ -271,7 +271,6 @@ class Residency::Maker {
   std::vector<Seat> seats_;                   ///< By worker and plane.
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
   std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
-  /// The keys that an owner's queries attend to, by pattern and owner.
   /// By first token and size.
   std::map<std::pair<std::int64_t, std::int64_t>, const TokenLayout*> shared_;
 };

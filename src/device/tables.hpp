@@ -41,11 +41,12 @@ class Table {
 /// that they can make room there and come back. What kernels wrote to them is then lost.
 class Tables {
  public:
-  /// Only while they are not loaded.
+  /// Only while they are not loaded. Entries that are moved in are copied once, by the next load.
   template <class Entry>
-  Table<Entry> add(const std::vector<Entry>& entries) {
+  Table<Entry> add(std::vector<Entry> entries) {
     static_assert(std::is_trivially_copyable_v<Entry> && kAlignmentBytes % alignof(Entry) == 0);
-    return {loaded_, append(std::as_bytes(std::span(entries))), entries.size()};
+    const auto owner = std::make_shared<const std::vector<Entry>>(std::move(entries));
+    return {loaded_, append(std::as_bytes(std::span(*owner)), owner), owner->size()};
   }
 
   /// Makes them ready for the later work of `reader`, unless they are loaded already.
@@ -54,14 +55,23 @@ class Tables {
   void unload() { loaded_->reset(); }
 
   /// On the host, and on the device too while they are loaded.
-  std::int64_t bytes() const { return std::ssize(contents_); }
+  std::int64_t bytes() const { return bytes_; }
 
  private:
   static constexpr std::int64_t kAlignmentBytes = 16;
 
-  /// Returns where the bytes begin.
-  std::size_t append(std::span<const std::byte> bytes);
+  struct Part {
+    std::size_t offset_bytes;
+    std::span<const std::byte> bytes;
+    std::shared_ptr<const void> owner;
+  };
 
+  /// Returns where the bytes begin.
+  std::size_t append(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+  void join_parts();
+
+  std::int64_t bytes_ = 0;
+  std::vector<Part> parts_;  ///< Not yet in `contents_`, which would move each time that it grew.
   std::vector<std::byte> contents_;
   std::shared_ptr<Memory> loaded_ = std::make_shared<Memory>();
 };

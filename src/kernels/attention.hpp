@@ -98,7 +98,7 @@ class AttentionKernel {
   virtual ~AttentionKernel() = default;
   virtual std::string name() const = 0;
   /// On a GPU, the launch occupies at most `processors` of its queue's.
-  virtual std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int processors,
+  virtual std::unique_ptr<AttentionLaunch> prepare(AttentionWork work, int processors,
                                                    device::Tables& tables) const = 0;
 };
 

@@ -80,7 +80,7 @@ class Translator {
                               .state_out = arena_index(run.state_out, sizeof(float)),
                               .mask_row = arena_index(run.mask_row, 1)});
     }
-    return kernels_.attention->prepare(work, processors_, tables_);
+    return kernels_.attention->prepare(std::move(work), processors_, tables_);
   }
 
   Work operator()(const plan::Merge& merge) const {

@@ -10,7 +10,8 @@ add_executable(kernel_tests
   kernel_support/fixture.cpp
   kernel_support/image.cpp
   kernel_support/reference.cpp
-  kernel_support/scenario.cpp)
+  kernel_support/scenario.cpp
+  tables_test.cpp)
 target_include_directories(kernel_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernel_tests PRIVATE seqweave_kernels GTest::gtest_main)
 seqweave_settings(kernel_tests)

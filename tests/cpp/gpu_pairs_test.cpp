@@ -98,7 +98,7 @@ void check_parts(const std::vector<Tile>& parts, int rows) {
 /// Every query meets each of its pieces once, shared steps are equal, and slots are distinct.
 void check_pairs(const AttentionWork& work, const Schedule& schedule, int processors) {
   const auto loads_in = [&](const Tile& tile, int steps) {
-    return loads_of(schedule.keys(work), tile.queries, tile.skipped_rows,
+    return loads_of(schedule.keys, tile.queries, tile.skipped_rows,
                     static_cast<std::size_t>(steps) * schedule.variant.step_pieces);
   };
   std::map<int, Loads> seen;
@@ -179,7 +179,7 @@ TEST(GpuPairs, TilesOfOneRunPairWithEachOtherAndKeepOneList) {
       [](const Tile& tile) { return std::pair(tile.queries.query_row, tile.shared_steps); });
   EXPECT_EQ(rows_and_shared_steps, (std::vector<std::pair<int, int>>{
                                        {64, 4}, {128, 4}, {192, 4}, {256, 4}, {0, 1}, {320, 1}}));
-  EXPECT_EQ(schedule.reordered_keys.size(), 1 + 2 + 2);
+  EXPECT_EQ(schedule.keys.size(), 1 + 2 + 2);
 }
 
 constexpr std::array kClustered = {Variant{.channels = 128,

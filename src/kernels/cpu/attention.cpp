@@ -57,12 +57,12 @@ std::int64_t useful_threads(std::span<const Tile> tiles) {
 
 class CpuLaunch final : public AttentionLaunch {
  public:
-  CpuLaunch(const AttentionWork& work, const Variant& variant, device::Tables& tables)
+  CpuLaunch(AttentionWork work, const Variant& variant, device::Tables& tables)
       : type_(work.type),
         head_dim_(work.head_dim),
         variant_(variant),
-        keys_(tables.add(work.keys)),
-        tiles_(tables.add(cut_into_tiles(work))) {}
+        tiles_(tables.add(cut_into_tiles(work))),
+        keys_(tables.add(std::move(work.keys))) {}
 
   void run(const AttentionTensors& tensors, device::Queue& queue) override {
     const std::span<const Tile> tiles = tiles_.entries();
@@ -94,8 +94,8 @@ class CpuLaunch final : public AttentionLaunch {
   ElementType type_;
   int head_dim_;
   const Variant& variant_;
-  device::Table<KeyRun> keys_;
   device::Table<Tile> tiles_;
+  device::Table<KeyRun> keys_;
 };
 
 class CpuKernel final : public AttentionKernel {
@@ -104,7 +104,7 @@ class CpuKernel final : public AttentionKernel {
 
   std::string name() const override { return "cpu"; }
 
-  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int /*processors*/,
+  std::unique_ptr<AttentionLaunch> prepare(AttentionWork work, int /*processors*/,
                                            device::Tables& tables) const override {
     if (work.head_dim <= 0 || work.head_dim > kMaxHeadDim || work.head_dim % kChannelStep != 0) {
       fail("head_dim is {}; expected a multiple of {} up to {}", work.head_dim, kChannelStep,
@@ -113,7 +113,7 @@ class CpuKernel final : public AttentionKernel {
     if (work.type == ElementType::Bool) {
       fail("the element type is bool; expected bfloat16, float16 or float32");
     }
-    return std::make_unique<CpuLaunch>(work, variant_, tables);
+    return std::make_unique<CpuLaunch>(std::move(work), variant_, tables);
   }
 
  private:

@@ -22,7 +22,7 @@ class CudaPack final : public RowLaunch {
     }
     // Blocks that run together then read the heads of the same tokens, which lie side by side.
     std::ranges::stable_sort(pieces, {}, &PackRun::first_row);
-    table_ = tables.add(pieces);
+    table_ = tables.add(std::move(pieces));
   }
 
   void run(const RowMemory& memory, device::Queue& queue) override {

@@ -36,7 +36,7 @@ class CudaCode final : public RowLaunch {
              run.centre_offset_bytes});
       }
     }
-    table_ = tables.add(pieces);
+    table_ = tables.add(std::move(pieces));
   }
 
   void run(const RowMemory& memory, device::Queue& queue) override {

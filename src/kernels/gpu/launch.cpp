@@ -121,33 +121,32 @@ class Area {
 
 class Launch final : public AttentionLaunch {
  public:
-  Launch(const AttentionWork& work, Schedule schedule, std::shared_ptr<Binder> binder,
+  Launch(Schedule schedule, int head_dim, std::shared_ptr<Binder> binder,
          std::shared_ptr<Area> area, device::Context& context, int processors,
          device::Tables& tables)
       : variant_(schedule.variant),
         binder_(std::move(binder)),
         processors_(processors),
         area_(std::move(area)) {
-    problem_.head_dim = work.head_dim;
-    problem_.flagged =
-        std::ranges::any_of(work.keys, [](const KeyRun& run) { return run.valid_index != kNone; });
-    if (std::ranges::any_of(work.queries,
-                            [](const QueryRun& run) { return run.mask_row != kNone; })) {
+    problem_.head_dim = head_dim;
+    problem_.flagged = std::ranges::any_of(
+        schedule.keys, [](const KeyRun& run) { return run.valid_index != kNone; });
+    if (std::ranges::any_of(schedule.tiles,
+                            [](const Tile& tile) { return tile.queries.mask_row != kNone; })) {
       lists_ = area_->lists(context);
       Lists lists = lay_out_lists(schedule.tiles, std::ssize(lists_),
                                   std::max(processors, 1) * variant_.tiles_per_processor(),
                                   variant_.block_tiles);
-      candidates_ = tables.add(lists.candidates);
-      cohorts_ = tables.add(lists.cohorts);
+      candidates_ = tables.add(std::move(lists.candidates));
+      cohorts_ = tables.add(std::move(lists.cohorts));
       batches_ = std::move(lists.batches);
     } else if (!schedule.tiles.empty()) {
       batches_.push_back({.tiles = {0, static_cast<int>(schedule.tiles.size())}, .cohorts = {}});
     }
     area_->describe(problem_);
-    tiles_ = tables.add(schedule.tiles);
+    tiles_ = tables.add(std::move(schedule.tiles));
+    keys_ = tables.add(std::move(schedule.keys));
     tiles_claimed_ = tables.add(std::vector<std::uint32_t>(1));
-    // The largest goes last, since a later table would make it move.
-    keys_ = tables.add(schedule.keys(work));
   }
 
   void run(const AttentionTensors& tensors, device::Queue& queue) override {
@@ -226,14 +225,15 @@ class Kernel final : public AttentionKernel {
 
   std::string name() const override { return name_; }
 
-  std::unique_ptr<AttentionLaunch> prepare(const AttentionWork& work, int processors,
+  std::unique_ptr<AttentionLaunch> prepare(AttentionWork work, int processors,
                                            device::Tables& tables) const override {
     // The area holds the parts for the context's own processors. More still get tiles to claim.
     // Kernels on processors that the launch leaves free could keep a cluster from its two.
     const int most = area_->processors();
-    Schedule schedule =
-        make_schedule(work, variants_, std::clamp(processors, 1, most), processors >= most);
-    return std::make_unique<Launch>(work, std::move(schedule), binder_, area_, *context_,
+    const int head_dim = work.head_dim;
+    Schedule schedule = make_schedule(std::move(work), variants_, std::clamp(processors, 1, most),
+                                      processors >= most);
+    return std::make_unique<Launch>(std::move(schedule), head_dim, binder_, area_, *context_,
                                     processors, tables);
   }
 

@@ -134,13 +134,13 @@ Schedule schedule_pairs(Pairing pairing, const Variant& variant, int processors)
     std::ranges::copy(tiles_of(*job.pair), std::back_inserter(tiles));
   }
   Schedule schedule = deal_tiles(tiles, variant, processors, pieces_before);
-  schedule.reordered_keys = std::move(pairing.keys);
+  schedule.keys = std::move(pairing.keys);
   return schedule;
 }
 
 }  // namespace
 
-Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
+Schedule make_schedule(AttentionWork work, std::span<const Variant> variants, int processors,
                        bool clusters_allowed) {
   const std::vector<std::int64_t> pieces_before = count_pieces(work.keys);
   std::vector<Job> jobs;
@@ -153,13 +153,15 @@ Schedule make_schedule(const AttentionWork& work, std::span<const Variant> varia
     return schedule_pairs(pair_tiles(work, variant.tile_rows), variant, processors);
   }
   const std::vector<Tile> tiles = list_tiles(std::move(jobs), variant, work.head_dim);
-  if (clusters_allowed && variant.cluster_blocks > 1) {
-    if (const auto pairs = pair_for_clusters(tiles, variant, processors)) {
-      return deal_tiles(*pairs, variant, processors, pieces_before);
-    }
+  const auto pairs = clusters_allowed && variant.cluster_blocks > 1
+                         ? pair_for_clusters(tiles, variant, processors)
+                         : std::nullopt;
+  if (!pairs) {
+    variant.cluster_blocks = 1;
   }
-  variant.cluster_blocks = 1;
-  return deal_tiles(tiles, variant, processors, pieces_before);
+  Schedule schedule = deal_tiles(pairs ? *pairs : tiles, variant, processors, pieces_before);
+  schedule.keys = std::move(work.keys);
+  return schedule;
 }
 
 }  // namespace seqweave::kernels::gpu

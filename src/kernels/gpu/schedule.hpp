@@ -12,14 +12,9 @@ namespace seqweave::kernels::gpu {
 
 struct Schedule {
   Variant variant;
-  std::vector<Tile> tiles;  ///< Each block takes the next one, or pair, when it is free.
-  int slots = 0;            ///< How many of them are parts, each with a slot for its result.
-  std::vector<KeyRun> reordered_keys;  ///< Only where a block takes pairs.
-
-  /// The table that the tiles' lists are in.
-  const std::vector<KeyRun>& keys(const AttentionWork& work) const {
-    return variant.block_tiles > 1 ? reordered_keys : work.keys;
-  }
+  std::vector<Tile> tiles;   ///< Each block takes the next one, or pair, when it is free.
+  int slots = 0;             ///< How many of them are parts, each with a slot for its result.
+  std::vector<KeyRun> keys;  ///< The tiles' lists: the work's, reordered where a block takes pairs.
 };
 
 /// A schedule has at most this many slots for each tile that runs at once.
@@ -28,7 +23,7 @@ constexpr int kSlotsPerTile = 2;
 /// Chooses the variant that wastes the least on this work, orders its tiles, and splits along the
 /// keys those that would leave other blocks idle. If clusters are allowed, it uses them where they
 /// pay.
-Schedule make_schedule(const AttentionWork& work, std::span<const Variant> variants, int processors,
+Schedule make_schedule(AttentionWork work, std::span<const Variant> variants, int processors,
                        bool clusters_allowed = false);
 
 }  // namespace seqweave::kernels::gpu

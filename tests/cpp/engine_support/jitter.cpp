@@ -163,11 +163,10 @@ struct Posted final : Launch {
 struct PostedAttention final : kernels::AttentionKernel {
   std::string name() const override { return inner->name(); }
 
-  std::unique_ptr<kernels::AttentionLaunch> prepare(const kernels::AttentionWork& work,
-                                                    int processors,
+  std::unique_ptr<kernels::AttentionLaunch> prepare(kernels::AttentionWork work, int processors,
                                                     device::Tables& tables) const override {
     return std::make_unique<Posted<kernels::AttentionLaunch, kernels::AttentionTensors>>(
-        inner->prepare(work, processors, tables));
+        inner->prepare(std::move(work), processors, tables));
   }
 
   std::unique_ptr<kernels::AttentionKernel> inner;

@@ -221,14 +221,16 @@ BlockMask BlockMask::from_dense(std::span<const std::uint8_t> keep, const Shape4
     fail("keep has {} key blocks; expected 1 to {}", shape[3], kMaxTokens);
   }
   MaskData data = outline(shape, {query_block_size, key_block_size, {}, token_order}, shape[3]);
+  std::vector<std::int32_t> columns(shape[3]);
   return fill(data, [&](const Row& row, Pattern& pattern) {
-    TokenSet keys;
-    for (std::int64_t column = 0; column < shape[3]; ++column) {
-      if (keep[row.index * shape[3] + column] != 0) {
-        keys.append(data.key.block(column));
-      }
+    // No branch on the flags: those of a scattered mask cannot be predicted.
+    std::size_t count = 0;
+    std::int32_t column = 0;
+    for (const std::uint8_t flag : keep.subspan(row.index * shape[3], shape[3])) {
+      columns[count] = column++;
+      count += flag != 0 ? 1 : 0;
     }
-    pattern.append(row.queries, std::move(keys));
+    pattern.append(row.queries, keys_in(std::span(columns).first(count), data.key));
   });
 }
 

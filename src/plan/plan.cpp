@@ -1,5 +1,8 @@
 #include "plan/plan.hpp"
 
+#include <functional>
+#include <numeric>
+
 #include "base/coded_row.hpp"
 #include "base/state_row.hpp"
 
@@ -42,6 +45,17 @@ std::int64_t copied_bytes(const Shape& shape, const Copy& copy) {
   return bytes;
 }
 
+std::int64_t count_pairs(const Attend& attend) {
+  std::vector<std::int64_t> keys_before(attend.keys.size() + 1);
+  std::transform_inclusive_scan(attend.keys.begin(), attend.keys.end(), keys_before.begin() + 1,
+                                std::plus(), std::mem_fn(&KeyRun::rows), std::int64_t{0});
+  std::int64_t pairs = 0;
+  for (const QueryRun& run : attend.queries) {
+    pairs += run.rows * (keys_before[run.keys_end] - keys_before[run.keys_begin]);
+  }
+  return pairs;
+}
+
 std::vector<Load> loads(const Plan& plan) {
   std::vector<Load> result(plan.ranks());
   for (const Operation& operation : plan.operations) {
@@ -54,14 +68,7 @@ std::vector<Load> loads(const Plan& plan) {
         }
       }
     } else if (const auto* attend = std::get_if<Attend>(&operation.action)) {
-      std::vector<std::int64_t> keys_before = {0};
-      for (const KeyRun& run : attend->keys) {
-        keys_before.push_back(keys_before.back() + run.rows);
-      }
-      for (const QueryRun& run : attend->queries) {
-        result[operation.rank].pairs +=
-            run.rows * (keys_before[run.keys_end] - keys_before[run.keys_begin]);
-      }
+      result[operation.rank].pairs += count_pairs(*attend);
     }
   }
   return result;

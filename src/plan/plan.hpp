@@ -180,6 +180,9 @@ struct Attend {
   std::vector<KeyRun> keys;
 };
 
+/// Query-key pairs; with a dynamic mask, the most that it can keep.
+std::int64_t count_pairs(const Attend& attend);
+
 /// Finishes `rows` queries from `parts` partial states, stored one part after another.
 struct MergeRun {
   Address states;

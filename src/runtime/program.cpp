@@ -28,6 +28,7 @@ class Translator {
              device::Tables& tables)
       : problem_(problem),
         shape_(problem.shape()),
+        element_row_bytes_(row_bytes(shape_, RowKind::Elements)),
         rank_(rank),
         kernels_(kernels),
         processors_(processors),
@@ -56,15 +57,16 @@ class Translator {
 
   Work operator()(const plan::Attend& attend) const {
     kernels::AttentionWork work{.type = shape_.type, .head_dim = static_cast<int>(shape_.head_dim)};
-    work.keys.reserve(attend.keys.size());
-    for (const plan::KeyRun& run : attend.keys) {
-      work.keys.push_back({.set = set_of(run.key),
-                           .key_row = narrow(row_of(run.key)),
-                           .value_row = narrow(row_of(run.value)),
-                           .rows = run.rows,
-                           .valid_index = narrow(arena_index(run.valid, 1)),
-                           .block = run.block});
-    }
+    work.keys.resize(attend.keys.size());
+    std::ranges::transform(attend.keys, work.keys.begin(), [&](const plan::KeyRun& run) {
+      return kernels::KeyRun{.set = set_of(run.key),
+                             .key_row = narrow(row_of(run.key)),
+                             .value_row = narrow(row_of(run.value)),
+                             .rows = run.rows,
+                             .valid_index = narrow(arena_index(run.valid, 1)),
+                             .block = run.block};
+    });
+    work.queries.reserve(attend.queries.size());
     for (const plan::QueryRun& run : attend.queries) {
       work.queries.push_back({.batch = narrow(run.plane / shape_.heads),
                               .head = narrow(run.plane % shape_.heads),
@@ -75,7 +77,7 @@ class Translator {
                               .keys_end = run.keys_end,
                               .output_set = set_of(run.output),
                               .output_row = run.output ? narrow(row_of(run.output)) : 0,
-                              .lse_row = run.lse ? row_of(run.lse, RowKind::Lse) : kernels::kNone,
+                              .lse_row = run.lse ? row_of(run.lse, sizeof(float)) : kernels::kNone,
                               .state_in = arena_index(run.state_in, sizeof(float)),
                               .state_out = arena_index(run.state_out, sizeof(float)),
                               .mask_row = arena_index(run.mask_row, 1)});
@@ -114,7 +116,7 @@ class Translator {
         cut_at_planes(run.plain, run.coded, {.rows = run.rows}, plain);
       } else {
         plain.push_back({.rows = narrow(run.rows),
-                         .row_bytes = narrow(row_bytes(shape_, RowKind::Elements)),
+                         .row_bytes = narrow(element_row_bytes_),
                          .arena_offset_bytes = run.plain.offset_bytes()});
       }
       runs.push_back({plain.front(), run.coded.offset_bytes(), run.centre.offset_bytes()});
@@ -153,10 +155,12 @@ class Translator {
   }
 
   /// Within its plane, for a tensor.
-  std::int64_t row_of(Address address, RowKind kind = RowKind::Elements) const {
-    const std::int64_t row = address.offset_bytes() / row_bytes(shape_, kind);
+  std::int64_t row_of(Address address, std::int64_t bytes_a_row) const {
+    const std::int64_t row = address.offset_bytes() / bytes_a_row;
     return is_tensor(address.space()) ? row % plane_rows(address.space()) : row;
   }
+
+  std::int64_t row_of(Address address) const { return row_of(address, element_row_bytes_); }
 
   void cut_at_planes(Address tensor, Address other, const plan::CopyRun& run,
                      std::vector<kernels::PackRun>& runs) const {
@@ -183,6 +187,7 @@ class Translator {
 
   const Problem& problem_;
   Shape shape_;
+  std::int64_t element_row_bytes_;
   int rank_;
   const Kernels& kernels_;
   int processors_;
@@ -224,8 +229,7 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
                   .in_place = problem.shard(rank).in_place,
                   .footprints = plan.footprints,
                   .needs_bytes = plan.needs_bytes,
-                  .query_blocks = problem.shard(rank).query_blocks.size(),
-                  .pairs = problem.is_dynamic() ? 0 : loads(plan)[rank].pairs};
+                  .query_blocks = problem.shard(rank).query_blocks.size()};
   program.last_run = context.make_event();
   program.row_order = program.tables.add(problem.shard(rank).caller_rows);
 
@@ -234,6 +238,8 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
     if (operation.rank != rank) {
       continue;
     }
+    const auto* const attend = std::get_if<plan::Attend>(&operation.action);
+    program.pairs += attend != nullptr && !problem.is_dynamic() ? count_pairs(*attend) : 0;
     Instruction instruction{.lane = operation.lane,
                             .work = std::visit(translator, operation.action)};
     if (operation.lane == plan::Lane::Receive && plan.needs_bytes == 0) {

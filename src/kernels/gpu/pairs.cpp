@@ -51,6 +51,7 @@ class Comparison {
 
     bool done() const { return next == std::ssize(runs); }
     const KeyRun& front() const { return runs[next]; }
+    void keep_front() { own.push_back(runs[next++]); }
 
     KeyRun take(int rows) {
       KeyRun& run = runs[next];
@@ -67,7 +68,7 @@ class Comparison {
     const int lead = other.key_row - one.key_row;
     if (one.set != other.set || lead >= one.rows || lead % kPieceRows != 0 ||
         !same_start(slice(one, lead, one.rows - lead), other)) {
-      earlier.own.push_back(earlier.take(one.rows));
+      earlier.keep_front();
       return;
     }
     if (lead > 0) {
@@ -77,8 +78,7 @@ class Comparison {
     const int shortest = std::min(one.rows, other.rows);
     const int rows = one.rows == other.rows ? shortest : shortest - shortest % kPieceRows;
     if (rows == 0) {
-      List& shorter = one.rows == shortest ? earlier : later;
-      shorter.own.push_back(shorter.take(shortest));
+      (one.rows == shortest ? earlier : later).keep_front();
       return;
     }
     common_.push_back(earlier.take(rows));

@@ -66,6 +66,7 @@ class Translator {
                              .valid_index = narrow(arena_index(run.valid, 1)),
                              .block = run.block};
     });
+    const std::int64_t lse_bytes = row_bytes(shape_, RowKind::Lse);
     work.queries.reserve(attend.queries.size());
     for (const plan::QueryRun& run : attend.queries) {
       work.queries.push_back({.batch = narrow(run.plane / shape_.heads),
@@ -77,7 +78,7 @@ class Translator {
                               .keys_end = run.keys_end,
                               .output_set = set_of(run.output),
                               .output_row = run.output ? narrow(row_of(run.output)) : 0,
-                              .lse_row = run.lse ? row_of(run.lse, sizeof(float)) : kernels::kNone,
+                              .lse_row = run.lse ? row_of(run.lse, lse_bytes) : kernels::kNone,
                               .state_in = arena_index(run.state_in, sizeof(float)),
                               .state_out = arena_index(run.state_out, sizeof(float)),
                               .mask_row = arena_index(run.mask_row, 1)});
@@ -239,7 +240,9 @@ Program compile(const Problem& problem, const plan::Plan& plan, int rank, device
       continue;
     }
     const auto* const attend = std::get_if<plan::Attend>(&operation.action);
-    program.pairs += attend != nullptr && !problem.is_dynamic() ? count_pairs(*attend) : 0;
+    if (attend != nullptr && !problem.is_dynamic()) {
+      program.pairs += count_pairs(*attend);
+    }
     Instruction instruction{.lane = operation.lane,
                             .work = std::visit(translator, operation.action)};
     if (operation.lane == plan::Lane::Receive && plan.needs_bytes == 0) {

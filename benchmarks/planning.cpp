@@ -133,9 +133,8 @@ void measure_hybrid(const Model& model, const Placement& placement, double most_
   for (const auto& [windows, count] : model.sparse) {
     const Problem problem =
         problem_of(kShape, masks::sliding_tile(kGrid, kTile, windows), placement);
-    const planner::Assignment assignment = planner::assign_hybrid(problem, nodes);
-    planner::Traffic traffic(problem, nodes);
-    const std::int64_t moved = traffic.all_rows(assignment);
+    const auto [patches, assignment] = planner::deal_hybrid(problem, nodes);
+    const std::int64_t moved = planner::Traffic(problem, nodes, patches).all_rows(assignment);
     if (layer++ % 200 == 0) {
       const plan::Plan plan = plan_of(problem, Strategy::Hybrid);
       verify::verify(problem, plan);
@@ -144,12 +143,13 @@ void measure_hybrid(const Model& model, const Placement& placement, double most_
       }
     }
     const std::int64_t ulysses = 4 * kTokens * kShape.heads * (ranks - 1) / ranks;
-    const std::int64_t demand = traffic.all_rows(planner::assign_own_tokens(problem));
+    const std::int64_t demand = planner::Traffic(problem, nodes, planner::whole_planes(problem))
+                                    .all_rows(planner::assign_own_tokens(problem));
     rows += count * moved;
     ulysses_rows += count * ulysses;
     worst_bytes = std::max(worst_bytes, ratio(moved, std::min(ulysses, demand)));
     std::int64_t pairs = 0;
-    const planner::Work work = planner::work_by_owner(problem);
+    const planner::Work work = planner::work_by_owner(problem, patches);
     for (const planner::PlaneWork plane : planner::heaviest_first(work, nodes.order())) {
       pairs += plane.work - 1;
     }

@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "device/trace.hpp"
 #include "runtime/introductions.hpp"
+#include "topology/data.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave {
@@ -59,6 +60,9 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
   membership_->events = membership_->fabric.has_routers ? nullptr : std::move(events);
   strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
                       options);
+  if (bootstrap.size > 1) {
+    membership_->fabric.sockets = number_sockets(strategist_->topology().data());
+  }
   executor_.emplace(*context_, *membership_, std::move(kernels), share->count > 1);
 }
 

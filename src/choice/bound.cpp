@@ -15,19 +15,21 @@ using planner::kText;
 /// Adds up what ranks must compute and links must carry.
 class Burden {
  public:
-  Burden(const Problem& problem, const Fabric& fabric, const TopologyData& topology)
+  Burden(const Problem& problem, const Fabric& fabric, const TopologyData& topology,
+         const planner::Patches& patches)
       : problem_(problem),
         fabric_(fabric),
         topology_(topology),
-        work_(planner::work_by_owner(problem)),
+        patches_(patches),
+        work_(planner::work_by_owner(problem, patches)),
         pairs_(problem.ranks()),
         rows_(pairs_.size() * pairs_.size()),
         rows_entering_(pairs_.size()) {}
 
-  void attend(int worker, int plane, int owner) {
-    pairs_[worker] += work_[plane][owner];
-    move(owner, worker, problem_.shard(owner).rows);
-    move(worker, owner, problem_.shard(owner).rows);
+  void attend(int worker, int patch, int owner) {
+    pairs_[worker] += work_[patch][owner];
+    move(owner, worker, patches_[patch].rows(problem_, owner));
+    move(worker, owner, patches_[patch].rows(problem_, owner));
   }
 
   void move(int sender, int receiver, std::int64_t rows) {
@@ -71,7 +73,8 @@ class Burden {
   const Problem& problem_;
   const Fabric& fabric_;
   const TopologyData& topology_;
-  planner::PlaneTable<std::int64_t> work_;
+  const planner::Patches& patches_;
+  planner::Work work_;
   std::vector<std::int64_t> pairs_;          ///< By worker.
   std::vector<std::int64_t> rows_;           ///< By sender * ranks + receiver.
   std::vector<std::int64_t> rows_entering_;  ///< By node.
@@ -82,10 +85,11 @@ class WantedKeys {
  public:
   explicit WantedKeys(const Problem& problem) : problem_(problem) {}
 
-  const std::vector<std::int64_t>& rows(int plane, const std::vector<int>& owners) {
-    const auto [entry, added] = known_.try_emplace({problem_.pattern_index(plane), owners});
+  const std::vector<std::int64_t>& rows(const planner::Patch& patch,
+                                        const std::vector<int>& owners) {
+    const auto [entry, added] = known_.try_emplace({patch.kind, owners});
     if (added) {
-      const TokenSet keys = problem_.keys_wanted(plane, owners);
+      const TokenSet keys = patch.keys_wanted(problem_, owners);
       for (int owner = 0; owner < problem_.ranks(); ++owner) {
         entry->second.push_back(keys.intersected(problem_.shard(owner).tokens).size());
       }
@@ -98,7 +102,7 @@ class WantedKeys {
   std::map<std::pair<int, std::vector<int>>, std::vector<std::int64_t>> known_;
 };
 
-/// All that one worker does in one plane.
+/// All that one worker does in one patch.
 struct Job {
   std::vector<int> query_owners;
   std::vector<std::optional<int>> relays;  ///< By owner of keys; negative if they come without one.
@@ -108,7 +112,7 @@ std::map<int, Job> jobs_of(const planner::Schedule& schedule, int worker, int ra
   std::map<int, Job> jobs;
   for (const planner::Step& step : schedule.steps) {
     for (const planner::Task& task : step[worker]) {
-      Job& job = jobs[task.plane];
+      Job& job = jobs[task.patch];
       job.relays.resize(ranks);
       std::ranges::remove_copy(schedule[task.query_owners], std::back_inserter(job.query_owners),
                                kText);
@@ -119,7 +123,7 @@ std::map<int, Job> jobs_of(const planner::Schedule& schedule, int worker, int ra
       }
     }
   }
-  for (auto& [plane, job] : jobs) {
+  for (auto& [patch, job] : jobs) {
     std::ranges::sort(job.query_owners);
     job.query_owners.erase(std::ranges::unique(job.query_owners).begin(), job.query_owners.end());
   }
@@ -131,23 +135,26 @@ std::map<int, Job> jobs_of(const planner::Schedule& schedule, int worker, int ra
 double least_seconds(const Problem& problem, const Fabric& fabric, const TopologyData& topology,
                      const planner::Schedule& schedule) {
   const int ranks = problem.ranks();
-  Burden burden(problem, fabric, topology);
+  Burden burden(problem, fabric, topology, schedule.patches);
   WantedKeys wanted(problem);
-  // By node and plane, then by owner: the keys of other nodes enter each node once.
+  // By node and patch, then by owner: the keys of other nodes enter each node once.
   std::map<std::pair<int, int>, std::vector<std::int64_t>> entered;
   for (int worker = 0; worker < ranks; ++worker) {
     const int node = topology.sites[worker].node;
-    for (const auto& [plane, job] : jobs_of(schedule, worker, ranks)) {
+    for (const auto& [patch, job] : jobs_of(schedule, worker, ranks)) {
       for (const int owner : job.query_owners) {
-        burden.attend(worker, plane, owner);
+        burden.attend(worker, patch, owner);
       }
-      const auto* kept = schedule.prune_by_mask ? &wanted.rows(plane, job.query_owners) : nullptr;
-      std::vector<std::int64_t>& inside = entered.try_emplace({node, plane}, ranks).first->second;
+      const auto* kept = schedule.prune_by_mask
+                             ? &wanted.rows(schedule.patches[patch], job.query_owners)
+                             : nullptr;
+      std::vector<std::int64_t>& inside = entered.try_emplace({node, patch}, ranks).first->second;
       for (int owner = 0; owner < ranks; ++owner) {
         if (!job.relays[owner]) {
           continue;
         }
-        const std::int64_t rows = 2 * (kept ? (*kept)[owner] : problem.shard(owner).rows);
+        const std::int64_t rows =
+            2 * (kept ? (*kept)[owner] : schedule.patches[patch].rows(problem, owner));
         if (*job.relays[owner] >= 0) {
           burden.move(*job.relays[owner], worker, rows);
         } else if (topology.sites[owner].node == node) {
@@ -165,7 +172,8 @@ double least_ring_seconds(const Problem& problem, const Fabric& fabric,
                           const TopologyData& topology) {
   const int ranks = problem.ranks();
   const int planes = problem.shape().planes();
-  Burden burden(problem, fabric, topology);
+  const planner::Patches patches = planner::whole_planes(problem);
+  Burden burden(problem, fabric, topology, patches);
   for (int worker = 0; worker < ranks; ++worker) {
     for (int plane = 0; plane < planes; ++plane) {
       burden.attend(worker, plane, worker);

@@ -115,6 +115,7 @@ Fabric first_ranks(const Fabric& fabric, int ranks) {
   Fabric part = fabric;
   part.ranks = ranks;
   part.nodes.resize(ranks);
+  part.sockets.resize(ranks);
   part.routes.clear();
   for (int sender = 0; sender < ranks; ++sender) {
     for (int receiver = 0; receiver < ranks; ++receiver) {

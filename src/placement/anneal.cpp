@@ -97,7 +97,7 @@ Change propose(const Owners& owners, int ranks, Random& random) {
 Candidate anneal(const Graph& graph, const Tariff& tariff, Owners owners, std::int64_t steps,
                  Random& random) {
   // The most that a step may add at first, in rows for each token of a mean unit.
-  constexpr double kHeat = 1;
+  constexpr double kHeat = 0.5;
   // Steps after the last, for each unit, that may only restore balance.
   constexpr std::int64_t kRepairSteps = 200;
   // What balance is worth by the last step, in rows for each token of excess.

@@ -35,6 +35,29 @@ std::vector<Graph::Unit> make_units(const MaskSet& set, std::int64_t most_tokens
   return units;
 }
 
+/// Returns whether the set is new to the list, which has each set's tokens together.
+bool add_token(std::vector<Graph::Holding>& holdings, std::int32_t set) {
+  const bool is_new = holdings.empty() || holdings.back().set != set;
+  if (is_new) {
+    holdings.push_back({set, 0});
+  }
+  ++holdings.back().tokens;
+  return is_new;
+}
+
+void add_islands(const MaskSet& set, const MaskSet::Entry& entry,
+                 std::span<const std::int32_t> unit_at, Graph& graph) {
+  for (const TokenSet& island : entry.islands) {
+    for (const TokenRange range : island.ranges()) {
+      for (std::int64_t place = range.begin; place < range.end; ++place) {
+        add_token(graph.units[unit_at[set.positions[entry.order][place]]].islands,
+                  static_cast<std::int32_t>(graph.island_patterns.size()));
+      }
+    }
+    graph.island_patterns.push_back(static_cast<std::int32_t>(graph.weights.size()));
+  }
+}
+
 void add_pattern(const MaskSet& set, const MaskSet::Entry& entry,
                  std::span<const std::int32_t> unit_at, Graph& graph) {
   // A segment is a run of keys inside which no unit's wants begin or end.
@@ -73,13 +96,10 @@ void add_pattern(const MaskSet& set, const MaskSet::Entry& entry,
   for (std::int64_t place = 0; place < set.tokens; ++place) {
     const std::int32_t net = net_of[segment_at[place]];
     auto& holds = graph.units[unit_at[set.positions[entry.order][place]]].holds;
-    if (holds.empty() || holds.back().net != net) {
-      holds.push_back({net, 0});
-      ++graph.links;
-    }
-    ++holds.back().tokens;
+    graph.links += add_token(holds, net) ? 1 : 0;
     ++graph.nets[net].tokens;
   }
+  add_islands(set, entry, unit_at, graph);
   graph.weights.push_back(entry.weight);
 }
 

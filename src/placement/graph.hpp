@@ -8,7 +8,7 @@ namespace seqweave::placement {
 /// keys of one pattern that the same units attend to, so a rank fetches all of it or none.
 struct Graph {
   struct Holding {
-    std::int32_t net;
+    std::int32_t set;  ///< A net or an island.
     std::int32_t tokens;
   };
   struct Unit {
@@ -16,6 +16,7 @@ struct Graph {
     std::int64_t work = 0;  ///< Scaled, so that all units together have about `kTotalWork`.
     std::vector<std::int32_t> reads;  ///< The nets that its queries attend to.
     std::vector<Holding> holds;       ///< The nets that its keys are in.
+    std::vector<Holding> islands;     ///< Those that its tokens are in.
   };
   struct Net {
     std::int32_t pattern = 0;
@@ -28,8 +29,9 @@ struct Graph {
   std::int64_t tokens = 0;
   std::vector<Unit> units;
   std::vector<Net> nets;
-  std::vector<double> weights;  ///< By pattern; they add up to 1.
-  std::int64_t links = 0;       ///< All reads and holdings.
+  std::vector<std::int32_t> island_patterns;  ///< By island.
+  std::vector<double> weights;                ///< By pattern; they add up to 1.
+  std::int64_t links = 0;                     ///< All reads and holdings.
 
   /// Units are the leader's query blocks: cut to at most `most_unit_tokens`, and joined where there
   /// are too many. Takes the heaviest patterns, as many as a search for `ranks` can afford.

@@ -56,58 +56,72 @@ std::size_t prefix(const Graph& graph, Units units, int parts, int whole) {
   return count;
 }
 
-/// Calls `arrange` on each set of units before it is cut in two.
+/// Shares some units out to `ranks`. Calls `arrange` on each set of them before it is cut in two.
 template <class Arrange>
-Owners halve(const Graph& graph, int ranks, const Arrange& arrange) {
-  struct Part {
-    Units units;
-    int first_rank;
-    int ranks;
-  };
-  std::vector<std::int32_t> all(graph.size());
-  std::iota(all.begin(), all.end(), 0);
-  Owners owners(graph.size());
-  std::vector<Part> pending = {{all, 0, ranks}};
+void halve(const Graph& graph, Units units, std::span<const int> ranks, const Arrange& arrange,
+           Owners& owners) {
+  std::vector<std::pair<Units, std::span<const int>>> pending = {{units, ranks}};
   while (!pending.empty()) {
-    const Part part = pending.back();
+    const auto [part, takers] = pending.back();
     pending.pop_back();
-    if (part.ranks == 1 || part.units.empty()) {
-      for (const std::int32_t unit : part.units) {
-        owners[unit] = part.first_rank;
+    if (takers.size() == 1 || part.empty()) {
+      for (const std::int32_t unit : part) {
+        owners[unit] = takers.front();
       }
       continue;
     }
-    arrange(part.units);
-    const int low = part.ranks / 2;
-    const std::size_t count = prefix(graph, part.units, low, part.ranks);
-    pending.push_back({part.units.first(count), part.first_rank, low});
-    pending.push_back({part.units.subspan(count), part.first_rank + low, part.ranks - low});
+    arrange(part);
+    const auto whole = static_cast<int>(takers.size());
+    const std::size_t count = prefix(graph, part, whole / 2, whole);
+    pending.emplace_back(part.first(count), takers.first(whole / 2));
+    pending.emplace_back(part.subspan(count), takers.subspan(whole / 2));
   }
-  return owners;
+}
+
+void arrange_by_growth(const Graph& graph, bool vary, Random& random, Units units) {
+  std::vector<std::int64_t> emphasis;
+  for (const double weight : graph.weights) {
+    const std::int64_t factor = vary ? std::int64_t{1} << (2 * random.below(5)) : 1;
+    emphasis.push_back(factor * (1 + static_cast<std::int64_t>(1024 * weight)));
+  }
+  // What a part takes last lies at a far end, and a part that begins there has only one border.
+  const bool from_an_end = !vary || random.below(4) != 0;
+  std::int32_t seed = vary ? units[random.below(std::ssize(units))] : units.front();
+  if (from_an_end) {
+    grow(graph, emphasis, seed, units);
+    seed = units.back();
+  }
+  grow(graph, emphasis, seed, units);
+}
+
+std::vector<std::int32_t> numbers_below(int count) {
+  std::vector<std::int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
 }
 
 }  // namespace
 
 Owners cut_in_order(const Graph& graph, int ranks) {
-  return halve(graph, ranks, [](Units) {});
+  std::vector<std::int32_t> units = numbers_below(graph.size());
+  Owners owners(graph.size());
+  halve(graph, units, numbers_below(ranks), [](Units) {}, owners);
+  return owners;
 }
 
 Owners grow_parts(const Graph& graph, int ranks, bool vary, Random& random) {
-  return halve(graph, ranks, [&](Units units) {
-    std::vector<std::int64_t> emphasis;
-    for (const double weight : graph.weights) {
-      const std::int64_t factor = vary ? std::int64_t{1} << (2 * random.below(5)) : 1;
-      emphasis.push_back(factor * (1 + static_cast<std::int64_t>(1024 * weight)));
-    }
-    // What a part takes last lies at a far end, and a part that begins there has only one border.
-    const bool from_an_end = !vary || random.below(4) != 0;
-    std::int32_t seed = vary ? units[random.below(std::ssize(units))] : units.front();
-    if (from_an_end) {
-      grow(graph, emphasis, seed, units);
-      seed = units.back();
-    }
-    grow(graph, emphasis, seed, units);
-  });
+  return regrow_parts(graph, Owners(graph.size()), numbers_below(ranks), vary, random);
+}
+
+Owners regrow_parts(const Graph& graph, Owners owners, std::span<const int> ranks, bool vary,
+                    Random& random) {
+  std::vector<std::int32_t> units = numbers_below(graph.size());
+  std::erase_if(
+      units, [&](std::int32_t unit) { return !std::ranges::binary_search(ranks, owners[unit]); });
+  halve(
+      graph, units, ranks, [&](Units part) { arrange_by_growth(graph, vary, random, part); },
+      owners);
+  return owners;
 }
 
 }  // namespace seqweave::placement

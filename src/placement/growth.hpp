@@ -13,4 +13,8 @@ Owners cut_in_order(const Graph& graph, int ranks);
 /// halving weighs the patterns at random and may begin anywhere, which gives parts of other shapes.
 Owners grow_parts(const Graph& graph, int ranks, bool vary, Random& random);
 
+/// The same for the units of some ranks, which are sorted. The other units stay.
+Owners regrow_parts(const Graph& graph, Owners owners, std::span<const int> ranks, bool vary,
+                    Random& random);
+
 }  // namespace seqweave::placement

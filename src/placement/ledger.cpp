@@ -14,6 +14,8 @@ Ledger::Ledger(const Graph& graph, const Tariff& tariff, Owners owners)
       wanters_(graph.nets.size() * groups_),
       key_charges_(graph.weights.size() * tariff.meshes()),
       query_charges_(tariff.meshes()),
+      island_tokens_(graph.island_patterns.size() * tariff.ranks()),
+      island_charges_(graph.weights.size()),
       scratch_(tariff.meshes()) {
   for (int unit = 0; unit < graph.size(); ++unit) {
     book(unit, 1);
@@ -36,11 +38,12 @@ void Ledger::move(int unit, int rank) {
 double Ledger::objective() const {
   Traffic traffic;
   auto key_charge = key_charges_.begin();
+  auto island_charge = island_charges_.begin();
   for (const double weight : graph_.weights) {
     for (int mesh = 0; mesh < tariff_.meshes(); ++mesh) {
       scratch_[mesh] = query_charges_[mesh] + *key_charge++;
     }
-    tariff_.add(scratch_, weight / static_cast<double>(graph_.tokens), traffic);
+    tariff_.add(scratch_, *island_charge++, weight / static_cast<double>(graph_.tokens), traffic);
   }
   return traffic.objective(runs_, 1.0 / graph_.size());
 }
@@ -60,6 +63,13 @@ void Ledger::book(int unit, int sign) {
     for (const Tariff::Group& group : groups) {
       charges[group.mesh] += (*wanters++ > 0 ? sign * tokens : 0) * group.prices[rank];
     }
+  }
+  for (const auto [island, tokens] : moved.islands) {
+    const std::span held(&island_tokens_[island * ranks], ranks);
+    std::optional<std::int64_t>& charge = island_charges_[graph_.island_patterns[island]];
+    const std::int64_t others = charge.value_or(0) - tariff_.island_charge(held);
+    held[rank] += sign * tokens;
+    charge = others + tariff_.island_charge(held);
   }
   const int turning_point = sign > 0 ? 1 : 0;
   std::int32_t* readers = &readers_[rank];

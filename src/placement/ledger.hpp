@@ -27,11 +27,13 @@ class Ledger {
   std::int64_t groups_;
   Owners owners_;
   std::int64_t runs_ = 1;
-  std::vector<std::int32_t> readers_;        ///< Units, by net * ranks + rank.
-  std::vector<std::int32_t> held_;           ///< Tokens, by net * ranks + rank.
-  std::vector<std::int16_t> wanters_;        ///< Ranks, by net * groups + group.
-  std::vector<std::int64_t> key_charges_;    ///< By pattern * meshes + mesh.
-  std::vector<std::int64_t> query_charges_;  ///< By mesh.
+  std::vector<std::int32_t> readers_;                        ///< Units, by net * ranks + rank.
+  std::vector<std::int32_t> held_;                           ///< Tokens, by net * ranks + rank.
+  std::vector<std::int16_t> wanters_;                        ///< Ranks, by net * groups + group.
+  std::vector<std::int64_t> key_charges_;                    ///< By pattern * meshes + mesh.
+  std::vector<std::int64_t> query_charges_;                  ///< By mesh.
+  std::vector<std::int64_t> island_tokens_;                  ///< By island * ranks + rank.
+  std::vector<std::optional<std::int64_t>> island_charges_;  ///< By pattern.
   mutable std::vector<std::int64_t> scratch_;
 };
 

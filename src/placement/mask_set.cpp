@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "problem/islands.hpp"
 
 namespace seqweave::placement {
 namespace {
@@ -116,6 +117,9 @@ MaskSet::MaskSet(Masks masks, std::optional<std::int64_t> length)
   }
   for (Entry& entry : entries) {
     entry.weight /= count;
+    if (auto islands = find_islands(*entry.pattern, tokens); std::ssize(islands) <= kMostIslands) {
+      entry.islands = std::move(islands);
+    }
   }
   std::ranges::stable_sort(entries, std::greater{}, &Entry::weight);
   work = work_by_position(*this);

@@ -14,8 +14,9 @@ namespace seqweave::placement {
 struct MaskSet {
   struct Entry {
     const Pattern* pattern;
-    int order;      ///< An index into `positions`.
-    double weight;  ///< Its share of all heads of all masks.
+    int order;                      ///< An index into `positions`.
+    double weight;                  ///< Its share of all heads of all masks.
+    std::vector<TokenSet> islands;  ///< Of places in its order. None if there are very many.
   };
 
   std::int64_t tokens = 0;

@@ -1,9 +1,8 @@
 #include <bit>
 
 #include "base/fail.hpp"
-#include "placement/anneal.hpp"
-#include "placement/growth.hpp"
 #include "placement/score.hpp"
+#include "placement/search.hpp"
 #include "problem/placement_data.hpp"
 
 namespace seqweave {
@@ -11,42 +10,6 @@ namespace placement {
 namespace {
 
 constexpr double kMostImbalance = 1.05;
-
-/// Anneals many starts briefly, then the better half of them again, until few are left. The effort
-/// is counted in memory accesses, never in time, so that every machine finds the same.
-std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
-  constexpr std::int64_t kGrowthEffort = 200'000'000;
-  constexpr std::int64_t kRoundEffort = 16'000'000;
-  constexpr std::int64_t kMostStarts = 48;
-  constexpr std::int64_t kMostStepsForUnit = 1000;
-  constexpr std::size_t kFinalists = 3;
-
-  const std::int64_t units = graph.size();
-  const std::int64_t growth_effort =
-      2 * units * units + 4 * graph.links * std::bit_width(tariff.ranks() - 1U);
-  const std::int64_t starts = std::clamp<std::int64_t>(
-      std::min(kGrowthEffort / growth_effort, units), kFinalists + 1, kMostStarts);
-  const std::int64_t step_effort =
-      graph.links / units + std::ssize(graph.weights) * std::ssize(tariff.groups()) + 32;
-  const std::int64_t round_steps = std::min(kRoundEffort / step_effort, kMostStepsForUnit * units);
-
-  Random random;
-  std::vector<Candidate> candidates = {{cut_in_order(graph, tariff.ranks())}};
-  while (std::ssize(candidates) < starts) {
-    candidates.push_back({grow_parts(graph, tariff.ranks(), candidates.size() > 1, random)});
-  }
-  while (true) {
-    const std::int64_t steps = 1 + round_steps / std::ssize(candidates);
-    for (Candidate& candidate : candidates) {
-      candidate = anneal(graph, tariff, std::move(candidate.owners), steps, random);
-    }
-    std::ranges::stable_sort(candidates, &Candidate::better_than);
-    if (candidates.size() <= kFinalists) {
-      return candidates;
-    }
-    candidates.resize(candidates.size() / 2);
-  }
-}
 
 /// Keeps the best of the placements that it is offered, by their exact scores.
 class Judge {
@@ -126,6 +89,8 @@ Placement place(std::span<const std::optional<BlockMask>> masks, int ranks,
     return contiguous;
   }
   const placement::Tariff tariff(ranks, options.topology);
+  const placement::Tariff searched =
+      options.topology ? tariff : placement::Tariff::of_unknown_machine(ranks);
   placement::Judge judge(set, tariff, contiguous);
   int searched_units = 0;
   // Blocks are cut only if whole ones cannot be balanced.
@@ -136,7 +101,7 @@ Placement place(std::span<const std::optional<BlockMask>> masks, int ranks,
     }
     searched_units = graph.size();
     bool balanced = false;
-    for (const placement::Candidate& finalist : placement::search(graph, tariff)) {
+    for (const placement::Candidate& finalist : placement::search(graph, searched)) {
       balanced = judge.offer(graph, finalist.owners) || balanced;
     }
     if (balanced) {

@@ -28,6 +28,18 @@ std::vector<std::int64_t> charges_of(const Pattern& pattern, const Tariff& tarif
   return charges;
 }
 
+std::optional<std::int64_t> charge_of(std::span<const TokenSet> islands, const Tariff& tariff,
+                                      std::span<const TokenSet> shards) {
+  std::optional<std::int64_t> charge;
+  std::vector<std::int64_t> held(shards.size());
+  for (const TokenSet& island : islands) {
+    std::ranges::transform(shards, held.begin(),
+                           [&](const TokenSet& shard) { return shard.intersected(island).size(); });
+    charge = charge.value_or(0) + tariff.island_charge(held);
+  }
+  return charge;
+}
+
 double most_over_mean(const std::vector<double>& loads) {
   const double total = std::accumulate(loads.begin(), loads.end(), 0.0);
   return total == 0 ? 1 : std::ranges::max(loads) * static_cast<double>(loads.size()) / total;
@@ -42,6 +54,7 @@ Score score(const MaskSet& set, const Tariff& tariff, std::span<const std::int32
     for (const MaskSet::Entry& entry : set.entries) {
       if (entry.order == order) {
         tariff.add(charges_of(*entry.pattern, tariff, shards),
+                   charge_of(entry.islands, tariff, shards),
                    entry.weight / static_cast<double>(set.tokens), result.traffic);
       }
     }

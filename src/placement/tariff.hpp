@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -12,7 +13,7 @@ namespace seqweave::placement {
 /// What the masks of a model move, in whole tensors of one head, weighted by link cost.
 struct Traffic {
   double demand = 0;  ///< Every rank attends its own queries.
-  double hybrid = 0;  ///< Each pattern takes its cheapest mesh.
+  double hybrid = 0;  ///< Each pattern takes its cheapest mesh, or is cut into islands.
 
   /// What a placement minimises, given how many `runs` of adjacent tokens it has and what `share`
   /// of the sequence the search moves at a time.
@@ -22,6 +23,9 @@ struct Traffic {
 /// The price of moving rows. A mesh cuts the ranks into equal groups of consecutive ranks. One rank
 /// of a group, each in turn, attends a head for all of it: it takes their queries, returns their
 /// outputs, and takes the keys and values that those queries keep.
+///
+/// A key enters a node once, however many of its groups take it. So on several nodes, groups within
+/// one pay only to pass keys on, and a last mesh, of the nodes, has what the network adds for them.
 ///
 /// A charge is a sum of tokens times prices. It is an integer, so adding and removing one is exact.
 class Tariff {
@@ -33,7 +37,15 @@ class Tariff {
     std::vector<std::int64_t> prices;
   };
 
+  /// Of a token, given its sender and its receiver.
+  using Prices = std::function<std::int64_t(int, int)>;
+
+  /// Without a topology, all links cost the same.
   Tariff(int ranks, const std::optional<Topology>& topology);
+
+  /// Many ranks are mostly on two sockets or nodes, so links between their halves cost a little
+  /// more. That decides between placements of nearly equal bytes.
+  static Tariff of_unknown_machine(int ranks);
 
   int ranks() const { return ranks_; }
   int meshes() const { return static_cast<int>(group_sizes_.size()); }
@@ -42,11 +54,20 @@ class Tariff {
   std::span<const Group> groups() const { return groups_; }
   int group_of(int mesh, int rank) const { return group_of_[mesh * ranks_ + rank]; }
 
-  /// Adds a pattern, given its charge under each mesh and its weight over the sequence's length.
-  void add(std::span<const std::int64_t> charges, double weight, Traffic& traffic) const;
+  /// For one rank to attend an island, given the tokens that each has of it.
+  std::int64_t island_charge(std::span<const std::int64_t> held) const;
+
+  /// Adds a pattern, given its charge under each mesh, that for its islands if it has any, and its
+  /// weight over the sequence's length.
+  void add(std::span<const std::int64_t> charges, std::optional<std::int64_t> islands,
+           double weight, Traffic& traffic) const;
 
  private:
+  Tariff(int ranks, const Prices& price, int node_size);
+  void add_mesh(int size, const Prices& price);
+
   int ranks_;
+  int node_size_;
   std::vector<int> group_sizes_;
   std::vector<Group> groups_;
   std::vector<int> group_of_;

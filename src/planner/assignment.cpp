@@ -11,35 +11,39 @@ Ranks all_ranks(const Problem& problem) {
   return ranks;
 }
 
-Work work_by_owner(const Problem& problem) {
+Work work_by_owner(const Problem& problem, const Patches& patches) {
   Work work;
-  std::map<int, int> first_with_pattern;
-  for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    const int twin = first_with_pattern.emplace(problem.pattern_index(plane), plane).first->second;
+  std::map<int, std::size_t> first_of_kind;
+  for (const Patch& patch : patches) {
+    const auto [twin, is_first] = first_of_kind.emplace(patch.kind, work.size());
     std::vector<std::int64_t> row(problem.ranks());
     for (int owner = 0; owner < problem.ranks(); ++owner) {
-      row[owner] =
-          twin < plane ? work[twin][owner] : problem.pairs(plane, problem.shard(owner).tokens);
+      row[owner] = is_first ? problem.pairs(patch.plane, patch.tokens(problem, owner))
+                            : work[twin->second][owner];
     }
     work.push_back(std::move(row));
   }
   return work;
 }
 
+Work work_by_owner(const Problem& problem) { return work_by_owner(problem, whole_planes(problem)); }
+
 std::int64_t busiest(const Work& work, const Assignment& assignment) {
   std::vector<std::int64_t> loads(work.front().size());
-  for (std::size_t plane = 0; plane < work.size(); ++plane) {
+  for (std::size_t patch = 0; patch < work.size(); ++patch) {
     for (std::size_t owner = 0; owner < loads.size(); ++owner) {
-      loads[assignment[plane][owner]] += work[plane][owner];
+      loads[assignment[patch][owner]] += work[patch][owner];
     }
   }
   return std::ranges::max(loads);
 }
 
-bool has_whole_planes(const Assignment& assignment) {
-  return std::ranges::all_of(assignment, [](const std::vector<int>& workers) {
-    return std::ranges::count(workers, workers.front()) == std::ssize(workers);
-  });
+bool has_whole_planes(const Deal& deal) {
+  return std::ranges::none_of(deal.patches,
+                              [](const Patch& patch) { return patch.island != nullptr; }) &&
+         std::ranges::all_of(deal.assignment, [](const std::vector<int>& workers) {
+           return std::ranges::count(workers, workers.front()) == std::ssize(workers);
+         });
 }
 
 std::vector<PlaneWork> heaviest_first(const Work& work, const Ranks& owners) {

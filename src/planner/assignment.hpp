@@ -4,30 +4,38 @@
 #include <vector>
 
 #include "planner/nodes.hpp"
-#include "problem/problem.hpp"
+#include "planner/patches.hpp"
 
 namespace seqweave::planner {
 
-/// A table with an entry for each plane and rank.
+/// A table with an entry for each patch and rank.
 template <class Value>
-using PlaneTable = std::vector<std::vector<Value>>;
+using PatchTable = std::vector<std::vector<Value>>;
 
-/// `assignment[plane][owner]` is the worker: the rank that attends that owner's queries.
-using Assignment = PlaneTable<int>;
+/// `assignment[patch][owner]` is the worker: the rank that attends that owner's queries.
+using Assignment = PatchTable<int>;
 
-/// `[plane][owner]`: the query-key pairs that come with that owner's queries.
-using Work = PlaneTable<std::int64_t>;
+/// `[patch][owner]`: the query-key pairs that come with that owner's queries.
+using Work = PatchTable<std::int64_t>;
 
 /// In rising order.
 Ranks all_ranks(const Problem& problem);
 
+Work work_by_owner(const Problem& problem, const Patches& patches);
+/// Of whole planes.
 Work work_by_owner(const Problem& problem);
 
 /// The most pairs that one worker gets.
 std::int64_t busiest(const Work& work, const Assignment& assignment);
 
+/// Patches, and who attends them.
+struct Deal {
+  Patches patches;
+  Assignment assignment;
+};
+
 /// Whether each plane has one worker.
-bool has_whole_planes(const Assignment& assignment);
+bool has_whole_planes(const Deal& deal);
 
 struct PlaneWork {
   int plane;

@@ -31,7 +31,12 @@ class Table {
         step_(step),
         everything_{0, problem.text().end} {}
 
-  void add(int plane, const Residency::Operands& operands, Address flags) {
+  void add(const Residency::Operands& operands, Address flags) {
+    if (operands.queries.empty()) {
+      return;
+    }
+    const int plane = operands.queries.front().first->plane;
+    const TokenSet* const island = residency_.island(operands.queries.front().first->patch);
     find_sources(operands, plane, flags);
     const Pattern& pattern = problem_.pattern(plane);
     std::map<std::int32_t, KeyList> lists;  // By set of keys.
@@ -46,7 +51,12 @@ class Table {
     for (const Residency::QuerySpan span : operands.queries) {
       const Queries& queries = *span.first;
       if (queries.owner == kText) {
-        add_queries(queries, 0, span.layout->rows(), add_keys({&everything_, 1}, false), {});
+        const auto keys = island != nullptr ? island->ranges() : std::span(&everything_, 1);
+        add_queries(queries, 0, span.layout->rows(), add_keys(keys, false), {});
+      } else if (island != nullptr && is_in_place(problem_, queries)) {
+        for_each_overlap(
+            span.layout->tokens().ranges(), pattern.bands(),
+            [&](TokenRange run, auto band) { add_among_others(queries, run, keys_of(band)); });
       } else if (problem_.is_dynamic()) {
         add_dynamic_queries(queries, keys_of(0));
       } else if (const auto only = span.layout->holder_among(pattern.bands())) {
@@ -133,6 +143,16 @@ class Table {
     });
   }
 
+  /// For a piece that is only a part of the caller's tensors, and so has gaps there.
+  void add_among_others(Queries piece, TokenRange run, KeyList keys) {
+    const std::int64_t row = piece.layout->row_of(run.begin);
+    const std::int64_t skipped = residency_.shard(piece.owner).row_of(run.begin) - row;
+    piece.rows = piece.rows + builder_.bytes(skipped);
+    piece.result = piece.result + builder_.bytes(skipped);
+    piece.lse = piece.lse + builder_.bytes(skipped, RowKind::Lse);
+    add_queries(piece, row, run.size(), keys, {});
+  }
+
   void add_queries(const Queries& piece, std::int64_t row, std::int64_t rows, KeyList keys,
                    Address mask_row) {
     plan::QueryRun run{piece.plane, keys.first, keys.second, rows, piece.rows};
@@ -182,7 +202,7 @@ class Table {
   const Problem& problem_;
   const Residency& residency_;
   int step_;
-  TokenRange everything_;
+  const TokenRange everything_;
   std::vector<KeySource> sources_;  ///< Of the task in hand.
   // These are most of a plan, and a vector would grow to twice their size.
   std::deque<plan::QueryRun> queries_;
@@ -201,7 +221,7 @@ void add_attend(plan::Builder& builder, const Problem& problem, const Residency&
     }
   }
   for (std::size_t task = 0; task < tasks.size(); ++task) {
-    table.add(tasks[task].plane, residency.operands(step, worker, task), flags);
+    table.add(residency.operands(step, worker, task), flags);
   }
   table.finish(builder, worker);
 }

@@ -8,21 +8,21 @@
 namespace seqweave::planner {
 namespace {
 
-const Ranks& job(const std::map<int, Ranks>& jobs, int plane) {
+const Ranks& job(const std::map<int, Ranks>& jobs, int patch) {
   static const Ranks none;
-  const auto found = jobs.find(plane);
+  const auto found = jobs.find(patch);
   return found == jobs.end() ? none : found->second;
 }
 
 Ranks with(const std::map<int, Ranks>& jobs, const Share& share) {
   Ranks owners;
-  std::ranges::merge(job(jobs, share.plane), share.owners, std::back_inserter(owners));
+  std::ranges::merge(job(jobs, share.patch), share.owners, std::back_inserter(owners));
   return owners;
 }
 
 Ranks without(const std::map<int, Ranks>& jobs, const Share& share) {
   Ranks owners;
-  std::ranges::set_difference(job(jobs, share.plane), share.owners, std::back_inserter(owners));
+  std::ranges::set_difference(job(jobs, share.patch), share.owners, std::back_inserter(owners));
   return owners;
 }
 
@@ -45,14 +45,14 @@ Balancer::Balancer(const Problem& problem, const Nodes& nodes, const Work& work,
 std::int64_t Balancer::work(const Share& share) const {
   std::int64_t total = 0;
   for (const int owner : share.owners) {
-    total += work_[share.plane][owner];
+    total += work_[share.patch][owner];
   }
   return total;
 }
 
 void Balancer::give(int worker, const Share& share) {
   for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
-    (*jobs)[share.plane] = with(*jobs, share);
+    (*jobs)[share.patch] = with(*jobs, share);
   }
   loads_[worker] += work(share);
   node_loads_[nodes_.of(worker)] += work(share);
@@ -60,7 +60,7 @@ void Balancer::give(int worker, const Share& share) {
 
 void Balancer::take(int worker, const Share& share) {
   for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
-    (*jobs)[share.plane] = without(*jobs, share);
+    (*jobs)[share.patch] = without(*jobs, share);
   }
   loads_[worker] -= work(share);
   node_loads_[nodes_.of(worker)] -= work(share);
@@ -87,9 +87,9 @@ void Balancer::level(double limit, bool may_cost_bytes) {
 Assignment Balancer::assignment() const {
   Assignment result(work_.size(), std::vector<int>(problem_.ranks()));
   for (int worker = 0; worker < problem_.ranks(); ++worker) {
-    for (const auto& [plane, owners] : jobs_[worker]) {
+    for (const auto& [patch, owners] : jobs_[worker]) {
       for (const int owner : owners) {
-        result[plane][owner] = worker;
+        result[patch][owner] = worker;
       }
     }
   }
@@ -98,16 +98,16 @@ Assignment Balancer::assignment() const {
 
 /// What handing a share on adds to the price of the traffic.
 std::int64_t Balancer::extra_price(int from, int to, const Share& share) {
-  const int plane = share.plane;
+  const int patch = share.patch;
   const auto change = [&](auto rows, const std::vector<Jobs>& jobs, int giver, int taker) {
     effort_ -=
-        200 + 20 * (std::ssize(job(jobs[giver], plane)) + std::ssize(job(jobs[taker], plane)));
-    return (traffic_.*rows)(plane, giver, without(jobs[giver], share)) +
-           (traffic_.*rows)(plane, taker, with(jobs[taker], share)) -
-           (traffic_.*rows)(plane, giver, job(jobs[giver], plane)) -
-           (traffic_.*rows)(plane, taker, job(jobs[taker], plane));
+        200 + 20 * (std::ssize(job(jobs[giver], patch)) + std::ssize(job(jobs[taker], patch)));
+    return (traffic_.*rows)(patch, giver, without(jobs[giver], share)) +
+           (traffic_.*rows)(patch, taker, with(jobs[taker], share)) -
+           (traffic_.*rows)(patch, giver, job(jobs[giver], patch)) -
+           (traffic_.*rows)(patch, taker, job(jobs[taker], patch));
   };
-  const std::int64_t rows = change(&Traffic::rows, jobs_, from, to);
+  const std::int64_t rows = change(&Traffic::worker_price, jobs_, from, to);
   if (nodes_.of(from) == nodes_.of(to)) {
     return rows;
   }
@@ -115,19 +115,19 @@ std::int64_t Balancer::extra_price(int from, int to, const Share& share) {
                     change(&Traffic::network_rows, node_jobs_, nodes_.of(from), nodes_.of(to));
 }
 
-/// A worker's jobs, whole and by their first and last owners. Planes that look alike are offered
+/// A worker's jobs, whole and by their first and last owners. Patches that look alike are offered
 /// once.
 std::vector<Share> Balancer::offers(int worker) const {
   std::vector<Share> found;
   std::set<std::pair<int, Ranks>> seen;
-  for (const auto& [plane, owners] : jobs_[worker]) {
-    if (owners.empty() || !seen.emplace(problem_.pattern_index(plane), owners).second) {
+  for (const auto& [patch, owners] : jobs_[worker]) {
+    if (owners.empty() || !seen.emplace(traffic_.patches()[patch].kind, owners).second) {
       continue;
     }
-    found.push_back({plane, owners});
+    found.push_back({patch, owners});
     for (std::ptrdiff_t count = 1; count < std::ssize(owners); count += 1 + count / 4) {
-      found.push_back({plane, {owners.begin(), owners.begin() + count}});
-      found.push_back({plane, {owners.end() - count, owners.end()}});
+      found.push_back({patch, {owners.begin(), owners.begin() + count}});
+      found.push_back({patch, {owners.end() - count, owners.end()}});
     }
   }
   return found;
@@ -173,7 +173,7 @@ std::optional<Balancer::Move> Balancer::best_move(int from, bool may_cost_bytes)
         const double gain = excess(loads_[from]) + excess(loads_[to]) -
                             excess(loads_[from] - shift) - excess(loads_[to] + shift);
         if (gain <= 0 || shift <= 0 || shift >= loads_[from] - loads_[to] ||
-            (back.plane == out.plane && !back.owners.empty())) {
+            (back.patch == out.patch && !back.owners.empty())) {
           continue;
         }
         out_price = out_price ? *out_price : extra_price(from, to, out);

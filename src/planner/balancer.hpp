@@ -7,9 +7,9 @@
 
 namespace seqweave::planner {
 
-/// Some owners' queries of one plane. The owners are sorted.
+/// Some owners' queries of one patch. The owners are sorted.
 struct Share {
-  int plane = 0;
+  int patch = 0;
   Ranks owners;
 };
 
@@ -32,10 +32,10 @@ class Balancer {
   Assignment assignment() const;
 
  private:
-  /// The owners whose queries a worker or a node attends, by plane.
+  /// The owners whose queries a worker or a node attends, by patch.
   using Jobs = std::map<int, Ranks>;
 
-  /// `out` goes one way and `back`, of another plane or empty, the other.
+  /// `out` goes one way and `back`, of another patch or empty, the other.
   struct Move {
     int from;
     int to;

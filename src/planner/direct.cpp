@@ -8,10 +8,10 @@ namespace {
 constexpr int kSlices = 8;
 constexpr int kHalf = kSlices / 2;
 
-bool moves_queries(const Assignment& assignment, const Planes& planes) {
-  return std::ranges::any_of(planes, [&](int plane) {
+bool moves_queries(const Assignment& assignment, const Round& round) {
+  return std::ranges::any_of(round, [&](int patch) {
     int owner = 0;
-    return std::ranges::any_of(assignment[plane], [&](int worker) { return worker != owner++; });
+    return std::ranges::any_of(assignment[patch], [&](int worker) { return worker != owner++; });
   });
 }
 
@@ -40,15 +40,18 @@ void end_on_own_queries(Tiling& tiling) {
 
 /// How many rounds begin in the first step, on each worker's own tokens. That fills the wait for
 /// the first transfers, at the price of a softmax state for those queries.
-int count_head_starts(const Problem& problem, const Assignment& assignment,
-                      const std::vector<Planes>& rounds) {
+int count_head_starts(const Problem& problem, const Deal& deal, const std::vector<Round>& rounds) {
   constexpr double kMostShareOfQueries = 0.25;
   double allowed = kMostShareOfQueries * problem.ranks() * problem.shape().planes();
   int count = 0;
-  for (const Planes& planes : rounds) {
-    for (const int plane : planes) {
+  for (const Round& round : rounds) {
+    for (const int patch : round) {
+      const auto& island = deal.patches[patch].island;
       for (int rank = 0; rank < problem.ranks(); ++rank) {
-        allowed -= assignment[plane][rank] == rank ? 1 : 0;
+        const double shards = island ? static_cast<double>(island->rows[rank] * problem.ranks()) /
+                                           static_cast<double>(problem.tokens())
+                                     : 1;
+        allowed -= deal.assignment[patch][rank] == rank ? shards : 0;
       }
     }
     count += allowed >= 0 ? 1 : 0;
@@ -74,20 +77,20 @@ std::vector<int> step_ends(int round, bool closes, bool head_start) {
 
 }  // namespace
 
-Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Deal& deal,
                          bool overlap) {
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
   // Six divides the usual counts of heads. Unlike planes are easier to even out over fewer rounds.
-  const int most_rounds = has_whole_planes(assignment) ? 6 : 5;
+  const int most_rounds = has_whole_planes(deal) ? 6 : 5;
   auto rounds =
-      deal_rounds(problem, assignment, overlap ? count_rounds(problem, fabric, most_rounds) : 1);
+      deal_rounds(problem, deal, overlap ? count_rounds(problem, fabric, most_rounds) : 1);
   const bool cut =
       overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
   const Nodes nodes(fabric);
-  smooth_pipeline(problem, nodes, assignment, rounds);
+  smooth_pipeline(problem, nodes, deal, rounds);
 
-  const Tiler tiler(problem, assignment, kSlices, [&](int worker, int owner) {
+  const Tiler tiler(problem, deal, kSlices, [&](int worker, int owner) {
     if (owner == worker) {
       return 0;
     }
@@ -96,13 +99,13 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Ass
     }
     return std::max(1, (owner + ranks - worker) % ranks * kSlices / ranks);
   });
-  const int head_starts = cut ? count_head_starts(problem, assignment, rounds) : 0;
-  Schedule schedule;
-  schedule.group_by_owner = nodes.count() == 1 && has_whole_tiles(problem);
+  const int head_starts = cut ? count_head_starts(problem, deal, rounds) : 0;
+  Schedule schedule{deal.patches};
+  schedule.group_by_owner = nodes.count() == 1 && has_whole_tiles(problem, deal.patches);
   for (int round = 0; round < std::ssize(rounds); ++round) {
     const bool head_start = round > 0 && round < head_starts;
     const bool closes =
-        cut && round + 1 == std::ssize(rounds) && moves_queries(assignment, rounds[round]);
+        cut && round + 1 == std::ssize(rounds) && moves_queries(deal.assignment, rounds[round]);
     Tiling tiling =
         as_rows_arrive(cut ? step_ends(round, closes, head_start) : std::vector{kSlices});
     if (closes) {

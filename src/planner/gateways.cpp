@@ -3,9 +3,9 @@
 namespace seqweave::planner {
 
 void Gateways::choose(int node, std::vector<std::span<Piece* const>> queues) {
-  const auto front_of = [](auto queue) { return std::pair(queue[0]->plane, queue[0]->tensor); };
+  const auto front_of = [](auto queue) { return std::pair(queue[0]->patch, queue[0]->tensor); };
   std::vector<int> owners;
-  // One plane and tensor at a time, which is how the pieces are ordered.
+  // One patch and tensor at a time, which is how the pieces are ordered.
   while (std::erase_if(queues, [](auto queue) { return queue.empty(); }), queues.size() > 1) {
     const auto current = front_of(std::ranges::min(queues, {}, front_of));
     for (auto& queue : queues) {

@@ -26,7 +26,7 @@ class Gateways {
 
   const Nodes& nodes_;
   Widen widen_;
-  std::vector<std::vector<Piece*>> wanted_;  ///< By owner, for the plane and tensor in hand.
+  std::vector<std::vector<Piece*>> wanted_;  ///< By owner, for the patch and tensor in hand.
 };
 
 }  // namespace seqweave::planner

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "planner/balancer.hpp"
+#include "planner/cuts.hpp"
 #include "planner/mesh.hpp"
 
 namespace seqweave::planner {
@@ -14,62 +15,24 @@ namespace {
 constexpr double kTolerated = 1.045;
 constexpr double kWanted = 1.005;
 
-/// Equal groups of every size that there is, and the nodes, which need not be equal.
-std::vector<std::vector<Ranks>> groupings(const Nodes& nodes) {
-  const int ranks = static_cast<int>(nodes.order().size());
-  std::vector<std::vector<Ranks>> found;
-  for (int size = 1; size <= ranks; ++size) {
-    if (ranks % size == 0) {
-      std::ranges::for_each(found.emplace_back(nodes.cut(size)), std::ranges::sort);
-    }
-  }
-  std::vector<Ranks>& whole = found.emplace_back();
-  for (int node = 0; node < nodes.count(); ++node) {
-    whole.push_back(nodes.members(node));
-  }
-  return found;
-}
-
-/// Each plane, cut into the groups that cost it least.
-std::vector<Share> cheapest_shares(const Problem& problem, const Nodes& nodes, Traffic& traffic) {
-  const auto candidates = groupings(nodes);
-  std::map<int, std::size_t> cheapest;  // By pattern.
-  std::vector<Share> shares;
-  for (int plane = 0; plane < problem.shape().planes(); ++plane) {
-    const auto [entry, added] = cheapest.try_emplace(problem.pattern_index(plane));
-    if (added) {
-      std::vector<std::int64_t> prices;
-      for (const std::vector<Ranks>& groups : candidates) {
-        std::vector<int> workers(problem.ranks());
-        for (const Ranks& group : groups) {
-          std::ranges::for_each(group, [&](int owner) { workers[owner] = group.front(); });
-        }
-        prices.push_back(traffic.price(plane, workers));
-      }
-      entry->second = std::ranges::min_element(prices) - prices.begin();
-    }
-    for (const Ranks& group : candidates[entry->second]) {
-      shares.push_back({plane, group});
-    }
-  }
-  return shares;
-}
-
 /// Gives shares to workers, a whole share to one of its owners wherever one rank can take it.
 class Dealer {
  public:
-  Dealer(const Nodes& nodes, Balancer& balancer) : nodes_(nodes), balancer_(balancer) {}
+  Dealer(const Nodes& nodes, const Patches& patches, Balancer& balancer)
+      : nodes_(nodes), patches_(patches), balancer_(balancer) {}
 
   void deal(std::vector<Share> shares) {
-    // Shares with no choice of worker go first, then the heaviest.
+    // Shares with the least choice of worker go first, then the heaviest.
     std::ranges::stable_sort(shares, {}, [&](const Share& share) {
-      return std::pair(share.owners.size() > 1, -balancer_.work(share));
+      return std::tuple(share.owners.size() > 1, !patches_[share.patch].island,
+                        -balancer_.work(share));
     });
     for (Share& share : shares) {
       if (share.owners.size() > 1 && too_much(balancer_.work(share))) {
         spread(std::move(share));
       } else {
-        balancer_.give(lightest(share.owners), share);
+        const Patch& patch = patches_[share.patch];
+        balancer_.give(patch.island ? patch.island->home() : lightest(share.owners), share);
       }
     }
   }
@@ -104,15 +67,15 @@ class Dealer {
     const Ranks group = share.owners;
     std::optional<int> node;
     while (!share.owners.empty()) {
-      const std::int64_t next = balancer_.work({share.plane, {share.owners.front()}});
+      const std::int64_t next = balancer_.work({share.patch, {share.owners.front()}});
       if (!node || too_much(balancer_.load(lightest(nodes_.members(*node))) + next)) {
         node = nodes_.of(std::ranges::min(group, {}, [&](int rank) { return node_load(rank); }));
       }
       const int worker = lightest(nodes_.members(*node));
-      Share part = {share.plane, {}};
+      Share part = {share.patch, {}};
       auto load = static_cast<double>(balancer_.load(worker));
       for (const int owner : share.owners) {
-        const auto more = static_cast<double>(balancer_.work({share.plane, {owner}}));
+        const auto more = static_cast<double>(balancer_.work({share.patch, {owner}}));
         if (!part.owners.empty() && load + more / 2 > balancer_.mean_load()) {
           break;
         }
@@ -125,40 +88,85 @@ class Dealer {
   }
 
   const Nodes& nodes_;
+  const Patches& patches_;
   Balancer& balancer_;
+};
+
+/// Finds and compares assignments of some patches.
+class Search {
+ public:
+  /// Balance comes first, and then the price. Less is better.
+  using Standing = std::tuple<double, std::int64_t, double>;
+
+  Search(const Problem& problem, const Nodes& nodes, const Patches& patches)
+      : problem_(problem),
+        nodes_(nodes),
+        work_(work_by_owner(problem, patches)),
+        traffic_(problem, nodes, patches) {}
+
+  Traffic& traffic() { return traffic_; }
+
+  Deal deal(const Meshes& meshes) {
+    const std::vector<Ranks> together = {all_ranks(problem_)};
+    std::vector<Share> shares;
+    for (int index = 0; index < std::ssize(work_); ++index) {
+      const Patch& patch = traffic_.patches()[index];
+      for (const Ranks& group : patch.island ? together : meshes.at(patch.kind).groups) {
+        shares.push_back({index, group});
+      }
+    }
+    Balancer balancer(problem_, nodes_, work_, traffic_);
+    Dealer(nodes_, traffic_.patches(), balancer).deal(std::move(shares));
+    balancer.level(kWanted, false);
+    balancer.level(kTolerated, true);
+    balancer.level(kWanted, false);
+    mean_load_ = balancer.mean_load();
+    return {traffic_.patches(), balancer.assignment()};
+  }
+
+  /// Follows `deal`.
+  Standing standing(const Assignment& assignment) {
+    std::int64_t price = 0;
+    for (int patch = 0; patch < std::ssize(assignment); ++patch) {
+      price += traffic_.price(patch, assignment[patch]);
+    }
+    const auto most = static_cast<double>(busiest(work_, assignment));
+    return {std::max(most, kTolerated * mean_load_), price, most};
+  }
+
+ private:
+  const Problem& problem_;
+  const Nodes& nodes_;
+  Work work_;
+  Traffic traffic_;
+  double mean_load_ = 0;
 };
 
 }  // namespace
 
-Assignment assign_hybrid(const Problem& problem, const Nodes& nodes) {
-  const Work work = work_by_owner(problem);
-  Traffic traffic(problem, nodes);
-  Balancer balancer(problem, nodes, work, traffic);
-  Dealer(nodes, balancer).deal(cheapest_shares(problem, nodes, traffic));
-  balancer.level(kWanted, false);
-  balancer.level(kTolerated, true);
-  balancer.level(kWanted, false);
+Deal deal_hybrid(const Problem& problem, const Nodes& nodes) {
+  const Patches planes = whole_planes(problem);
+  Search whole(problem, nodes, planes);
+  const Meshes meshes = cheapest_meshes(problem, nodes, whole.traffic());
 
   // The search is greedy, so it can lose to one of the plain assignments.
-  const auto standing = [&](const Assignment& assignment) {
-    std::int64_t price = 0;
-    for (int plane = 0; plane < std::ssize(assignment); ++plane) {
-      price += traffic.price(plane, assignment[plane]);
-    }
-    const auto most = static_cast<double>(busiest(work, assignment));
-    return std::tuple(std::max(most, kTolerated * balancer.mean_load()), price, most);
-  };
-  std::vector<Assignment> candidates = {balancer.assignment(), assign_own_tokens(problem),
-                                        assign_whole_heads(problem)};
+  std::vector<Deal> candidates = {whole.deal(meshes),
+                                  {planes, assign_own_tokens(problem)},
+                                  {planes, assign_whole_heads(problem)}};
   // Ulysses wins a tie with another deal of whole planes, so that `auto` need not plan both.
   if (has_whole_planes(candidates.front())) {
     std::ranges::rotate(candidates, candidates.end() - 1);
   }
   if (nodes.count() > 1) {
-    candidates.push_back(assign_rings_in_nodes(problem, nodes, std::nullopt));
+    candidates.push_back({planes, assign_rings_in_nodes(problem, nodes, std::nullopt)});
   }
-  std::vector<decltype(standing({}))> standings;
-  std::ranges::transform(candidates, std::back_inserter(standings), standing);
+  std::vector<Search::Standing> standings;
+  std::ranges::transform(candidates, std::back_inserter(standings),
+                         [&](const Deal& deal) { return whole.standing(deal.assignment); });
+  if (const Patches patches = cut_planes(problem, nodes, meshes); patches != planes) {
+    Search cut(problem, nodes, patches);
+    standings.push_back(cut.standing(candidates.emplace_back(cut.deal(meshes)).assignment));
+  }
   return std::move(candidates[std::ranges::min_element(standings) - standings.begin()]);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "problem/fabric.hpp"
@@ -19,6 +21,12 @@ class Nodes {
       index_.push_back(static_cast<int>(members_[of(rank)].size()));
       members_[of(rank)].push_back(rank);
     }
+    across_.resize(fabric.ranks);
+    for (int rank = 0; rank < std::ssize(fabric.sockets); ++rank) {
+      std::ranges::copy_if(members(of(rank)), std::back_inserter(across_[rank]), [&](int other) {
+        return fabric.sockets[other] != fabric.sockets[rank];
+      });
+    }
     for (const Ranks& members : members_) {
       order_.insert(order_.end(), members.begin(), members.end());
     }
@@ -29,6 +37,8 @@ class Nodes {
   /// How many ranks of its node come before it.
   int index(int rank) const { return index_[rank]; }
   const Ranks& members(int node) const { return members_[node]; }
+  /// The ranks of its node on other sockets.
+  const Ranks& across(int rank) const { return across_[rank]; }
   /// The first node's ranks, then the second's.
   const Ranks& order() const { return order_; }
 
@@ -53,6 +63,7 @@ class Nodes {
   std::vector<int> node_of_;
   std::vector<int> index_;
   std::vector<Ranks> members_;
+  std::vector<Ranks> across_;
   Ranks order_;
 };
 

@@ -15,7 +15,7 @@ std::vector<Parcel> make_parcels(const Fabric& fabric, const Shelves& shelves,
         continue;
       }
       const TokenSet& tokens = piece->layout->tokens();
-      std::vector<Parcel>& parcels = by_tensor[{piece->plane, piece->tensor}];
+      std::vector<Parcel>& parcels = by_tensor[{piece->patch, piece->tensor}];
       const auto found =
           whole ? std::ranges::find(parcels, tokens, &Parcel::tokens) : parcels.begin();
       Parcel& parcel = found == parcels.end() ? parcels.emplace_back() : *found;

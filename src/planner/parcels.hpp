@@ -6,13 +6,13 @@
 
 namespace seqweave::planner {
 
-/// Rows of one plane and tensor that leave their owner once, for one or more workers.
+/// Rows of one patch and tensor that leave their owner once, for one or more workers.
 struct Parcel {
   TokenSet tokens;
   std::vector<const Piece*> pieces;
 };
 
-/// By plane and tensor, without what the pieces can get from shelves. They have one owner.
+/// By patch and tensor, without what the pieces can get from shelves. They have one owner.
 std::vector<Parcel> make_parcels(const Fabric& fabric, const Shelves& shelves,
                                  const std::vector<const Piece*>& wanted);
 

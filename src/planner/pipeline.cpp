@@ -11,13 +11,13 @@ namespace {
 
 constexpr int kMostSmoothedRanks = 16;
 
-/// What a plane or a round asks for, as shares of the whole call. Transfers count as taking as long
+/// What a patch or a round asks for, as shares of the whole call. Transfers count as taking as long
 /// as arithmetic does: where either is much longer, the order makes little difference.
 struct Burden {
   std::vector<double> work;  ///< By worker.
   double inputs = 0;
   double outputs = 0;
-  int planes = 1;
+  int patches = 1;
 
   void add(const Burden& other, int times) {
     for (std::size_t worker = 0; worker < work.size(); ++worker) {
@@ -25,7 +25,7 @@ struct Burden {
     }
     inputs += times * other.inputs;
     outputs += times * other.outputs;
-    planes += times * other.planes;
+    patches += times * other.patches;
   }
 };
 
@@ -62,75 +62,76 @@ double duration(const std::vector<Burden>& rounds) {
   return soft_maximum(std::array{link, ended[1] + kLateOutputs * last.outputs});
 }
 
-std::vector<Burden> plane_burdens(const Problem& problem, const Nodes& nodes,
-                                  const Assignment& assignment) {
-  const Work work = work_by_owner(problem);
-  Traffic traffic(problem, nodes);
+std::vector<Burden> patch_burdens(const Problem& problem, const Nodes& nodes, const Deal& deal) {
+  const auto& [patches, assignment] = deal;
+  const Work work = work_by_owner(problem, patches);
+  Traffic traffic(problem, nodes, patches);
   const double pair = 1 / static_cast<double>(busiest(work, assignment) + 1);
   const double row = 1 / static_cast<double>(traffic.all_rows(assignment) + 1);
   std::vector<Burden> burdens(work.size(), {std::vector<double>(problem.ranks())});
-  for (int plane = 0; plane < std::ssize(work); ++plane) {
-    Burden& burden = burdens[plane];
+  for (int patch = 0; patch < std::ssize(work); ++patch) {
+    Burden& burden = burdens[patch];
     for (int owner = 0; owner < problem.ranks(); ++owner) {
-      const int worker = assignment[plane][owner];
-      burden.work[worker] += pair * static_cast<double>(work[plane][owner]);
-      burden.outputs += worker == owner ? 0 : row * static_cast<double>(problem.shard(owner).rows);
+      const int worker = assignment[patch][owner];
+      burden.work[worker] += pair * static_cast<double>(work[patch][owner]);
+      burden.outputs +=
+          worker == owner ? 0 : row * static_cast<double>(patches[patch].rows(problem, owner));
     }
     burden.inputs =
-        row * static_cast<double>(traffic.plane_rows(plane, assignment[plane])) - burden.outputs;
+        row * static_cast<double>(traffic.patch_rows(patch, assignment[patch])) - burden.outputs;
   }
   return burdens;
 }
 
 }  // namespace
 
-void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Assignment& assignment,
-                     std::vector<Planes>& rounds) {
-  constexpr int kMostPlanes = 64;
+void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& deal,
+                     std::vector<Round>& rounds) {
+  constexpr int kMostPatches = 128;
   constexpr int kMostPasses = 8;
   constexpr double kLeastGain = 1e-4;
-  const int planes = problem.shape().planes();
+  const int patches = static_cast<int>(deal.patches.size());
   // Whole planes all move the same rows, and dealing has already matched their work.
-  if (has_whole_planes(assignment) || rounds.size() < 2 || planes > kMostPlanes ||
+  if (has_whole_planes(deal) || rounds.size() < 2 || patches > kMostPatches ||
       problem.ranks() > kMostSmoothedRanks) {
     return;
   }
-  const std::vector<Burden> burdens = plane_burdens(problem, nodes, assignment);
+  const std::vector<Burden> burdens = patch_burdens(problem, nodes, deal);
   std::vector<Burden> totals(rounds.size(), {std::vector<double>(problem.ranks()), 0, 0, 0});
-  std::vector<int> round_of(planes);
+  std::vector<int> round_of(patches);
   for (int round = 0; round < std::ssize(rounds); ++round) {
-    for (const int plane : rounds[round]) {
-      round_of[plane] = round;
-      totals[round].add(burdens[plane], 1);
+    for (const int patch : rounds[round]) {
+      round_of[patch] = round;
+      totals[round].add(burdens[patch], 1);
     }
   }
-  const auto move = [&](int plane, int round) {
-    totals[round_of[plane]].add(burdens[plane], -1);
-    totals[round].add(burdens[plane], 1);
-    round_of[plane] = round;
+  const auto move = [&](int patch, int round) {
+    totals[round_of[patch]].add(burdens[patch], -1);
+    totals[round].add(burdens[patch], 1);
+    round_of[patch] = round;
   };
   double best = duration(totals);
-  // Puts `plane` into a round and `other`, which may be the same, into the one that it left.
-  const auto attempt = [&](int plane, int round, int other) {
-    const int home = round_of[plane];
+  // Puts `patch` into a round and `other`, which may be the same, into the one that it left.
+  const auto attempt = [&](int patch, int round, int other) {
+    const int home = round_of[patch];
     move(other, home);
-    move(plane, round);
+    move(patch, round);
     const double tried = duration(totals);
-    if (tried < best - kLeastGain && totals[home].planes > 0) {
+    if (tried < best - kLeastGain && totals[home].patches > 0) {
       best = tried;
     } else {
       move(other, round);
-      move(plane, home);
+      move(patch, home);
     }
   };
   for (int pass = 0; pass < kMostPasses; ++pass) {
     const double before = best;
-    for (int plane = 0; plane < planes; ++plane) {
+    for (int patch = 0; patch < patches; ++patch) {
       for (int round = 0; round < std::ssize(rounds); ++round) {
-        attempt(plane, round, plane);
+        attempt(patch, round, patch);
       }
-      for (int other = 0; other < plane; ++other) {
-        attempt(plane, round_of[other], other);
+      for (int other = 0; other < patch; ++other) {
+        attempt(patch, round_of[other], other);
       }
     }
     if (best == before) {
@@ -138,8 +139,8 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Assignmen
     }
   }
   rounds.assign(rounds.size(), {});
-  for (int plane = 0; plane < planes; ++plane) {
-    rounds[round_of[plane]].push_back(plane);
+  for (int patch = 0; patch < patches; ++patch) {
+    rounds[round_of[patch]].push_back(patch);
   }
 }
 

@@ -45,15 +45,12 @@ void complete_degrees(Settings& settings, int ranks) {
   }
 }
 
-Assignment assign(const Problem& problem, const Nodes& nodes, Settings settings) {
-  complete_degrees(settings, problem.ranks());
+Assignment assign_planes(const Problem& problem, const Nodes& nodes, const Settings& settings) {
   switch (settings.strategy) {
     case Strategy::Auto:
       fail<Error>("the planner was given the strategy auto, which only the simulator can settle");
     case Strategy::Ulysses:
       return assign_whole_heads(problem);
-    case Strategy::Hybrid:
-      return assign_hybrid(problem, nodes);
     case Strategy::Usp:
       return assign_groups_in_nodes(problem, nodes, settings.ulysses_degree);
     case Strategy::Topology:
@@ -66,18 +63,25 @@ Assignment assign(const Problem& problem, const Nodes& nodes, Settings settings)
   }
 }
 
+Deal make_deal(const Problem& problem, const Nodes& nodes, Settings settings) {
+  complete_degrees(settings, problem.ranks());
+  return settings.strategy == Strategy::Hybrid
+             ? deal_hybrid(problem, nodes)
+             : Deal{whole_planes(problem), assign_planes(problem, nodes, settings)};
+}
+
 Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Settings& settings,
-                        const Assignment& assignment, int squeeze) {
+                        const Deal& deal, int squeeze) {
   switch (settings.strategy) {
     case Strategy::Ring:
       return schedule_ring(problem, fabric);
     case Strategy::Usp:
     case Strategy::Topology:
-      return schedule_mesh(problem, fabric, assignment);
+      return schedule_mesh(problem, fabric, deal.assignment);
     case Strategy::Torus:
-      return schedule_torus(problem, fabric, assignment, settings.overlap, squeeze);
+      return schedule_torus(problem, fabric, deal, settings.overlap, squeeze);
     default:
-      return schedule_direct(problem, fabric, assignment, settings.overlap);
+      return schedule_direct(problem, fabric, deal, settings.overlap);
   }
 }
 
@@ -94,9 +98,9 @@ bool keeps_every_key(const Problem& problem) {
 }
 
 /// Without anything to prune, hybrid's schedule can equal that of Ulysses, and `auto` skips it.
-bool prunes(const Problem& problem, Strategy strategy, const Assignment& assignment) {
+bool prunes(const Problem& problem, Strategy strategy, const Deal& deal) {
   return (strategy == Strategy::Demand || strategy == Strategy::Hybrid) &&
-         !(has_whole_planes(assignment) && keeps_every_key(problem));
+         !(has_whole_planes(deal) && keeps_every_key(problem));
 }
 
 /// Whether no arena has more than a copy each of the largest rank's Q, K, V and O, beside the most
@@ -141,8 +145,8 @@ Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings
     : problem_(&problem),
       fabric_(&fabric),
       settings_(settings),
-      assignment_(assign(problem, Nodes(fabric), settings)),
-      prunes_(prunes(problem, settings.strategy, assignment_)) {}
+      deal_(make_deal(problem, Nodes(fabric), settings)),
+      prunes_(prunes(problem, settings.strategy, deal_)) {}
 
 Schedule Planner::schedule(int squeeze) const { return schedule_on(*fabric_, squeeze); }
 
@@ -182,7 +186,7 @@ Planned Planner::plan() const {
 }
 
 Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
-  Schedule made = schedule_tasks(problem(), fabric, settings_, assignment_, squeeze);
+  Schedule made = schedule_tasks(problem(), fabric, settings_, deal_, squeeze);
   made.overlap = settings_.overlap;
   made.prune_by_mask = prunes_;
   made.gate_keys =

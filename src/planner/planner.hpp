@@ -68,7 +68,7 @@ class Planner {
   const Problem* problem_;
   const Fabric* fabric_;
   Settings settings_;
-  Assignment assignment_;
+  Deal deal_;
   bool prunes_;  ///< `Schedule::prune_by_mask`, which takes a pass over the mask to know.
 };
 

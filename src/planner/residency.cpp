@@ -34,23 +34,26 @@ class Residency::Maker {
         problem_(problem),
         nodes_(nodes),
         schedule_(schedule),
-        seats_(static_cast<std::size_t>(problem.ranks()) * problem.shape().planes()) {}
+        seats_(static_cast<std::size_t>(problem.ranks()) * schedule.patches.size()) {}
 
   /// Workers come in order, step after step.
   void add_visit(int step, int worker) {
     Visit& visit = made_.visits_.emplace_back(Visit{made_.tasks_.size()});
     for (const Task& task : schedule_.steps[step][worker]) {
-      const Piece common{
-          .plane = task.plane, .worker = worker, .first_step = step, .last_step = step};
+      const Piece common{.patch = task.patch,
+                         .plane = schedule_.patches[task.patch].plane,
+                         .worker = worker,
+                         .first_step = step,
+                         .last_step = step};
       const Held held = task.relay ? add_relayed_task(common, *task.relay) : add_task(common, task);
       made_.tasks_.push_back(held.uses);
       if (task.relay || schedule_[task.query_owners].front() != kText) {
-        seat(worker, task.plane).latest[step % 2] = held;
+        seat(worker, task.patch).latest[step % 2] = held;
       }
     }
     for (std::vector<Piece*>& pieces : fresh_) {
-      if (!std::ranges::is_sorted(pieces, {}, &Piece::plane)) {
-        std::ranges::stable_sort(pieces, {}, &Piece::plane);
+      if (!std::ranges::is_sorted(pieces, {}, &Piece::patch)) {
+        std::ranges::stable_sort(pieces, {}, &Piece::patch);
       }
     }
     auto& [queries, keys, values] = fresh_;
@@ -60,9 +63,9 @@ class Residency::Maker {
     std::ranges::transform(queries, visit.starting.begin(),
                            [](Piece* piece) { return static_cast<Queries*>(piece); });
     std::vector<Piece*> both(queries.size() + keys.size());
-    std::ranges::merge(queries, keys, both.begin(), {}, &Piece::plane, &Piece::plane);
+    std::ranges::merge(queries, keys, both.begin(), {}, &Piece::patch, &Piece::patch);
     visit.arriving = list<Piece*>(both.size() + values.size());
-    std::ranges::merge(both, values, visit.arriving.begin(), {}, &Piece::plane, &Piece::plane);
+    std::ranges::merge(both, values, visit.arriving.begin(), {}, &Piece::patch, &Piece::patch);
     std::ranges::for_each(fresh_, &std::vector<Piece*>::clear);
   }
 
@@ -99,7 +102,7 @@ class Residency::Maker {
     bool relayed = false;
   };
 
-  /// What one worker has in one plane.
+  /// What one worker has in one patch.
   struct Seat {
     /// By owner + 1, and then by tensor. Relayed pieces are left out, since no task asks again.
     std::span<std::array<Piece*, 3>> pieces;
@@ -112,9 +115,7 @@ class Residency::Maker {
     return static_cast<std::size_t>(tensor) - static_cast<std::size_t>(Space::Query);
   }
 
-  Seat& seat(int worker, int plane) {
-    return seats_[static_cast<std::size_t>(worker) * problem_.shape().planes() + plane];
-  }
+  Seat& seat(int worker, int patch) { return seats_[worker * schedule_.patches.size() + patch]; }
 
   /// Of null pointers, and as lasting as the pieces.
   template <class Item>
@@ -126,27 +127,28 @@ class Residency::Maker {
 
   /// `wanted` has what the task's pieces have in common.
   Held add_task(Piece wanted, const Task& task) {
-    Seat& own = seat(wanted.worker, task.plane);
+    Seat& own = seat(wanted.worker, task.patch);
     if (own.pieces.empty()) {
       own.pieces = list<std::array<Piece*, 3>>(problem_.ranks() + 1);
     }
+    const Patch& patch = schedule_.patches[task.patch];
     TaskUses uses = {{std::ssize(made_.used_queries_)}, {std::ssize(made_.used_keys_)}};
     for (const int owner : schedule_[task.query_owners]) {
       wanted.owner = owner;
-      wanted.layout = &made_.shard(owner);
+      wanted.layout = &part(patch, owner);
       if (wanted.layout->rows() > 0) {
         made_.used_queries_.push_back({static_cast<Queries*>(use(own, wanted)), wanted.layout});
       }
     }
     const bool prune = schedule_.prune_by_mask && schedule_[task.query_owners].front() != kText;
     const TokenSet demand =
-        prune ? problem_.keys_wanted(task.plane, schedule_[task.query_owners]) : TokenSet();
+        prune ? patch.keys_wanted(problem_, schedule_[task.query_owners]) : TokenSet();
     std::vector<Piece*> values;
     values.reserve(schedule_[task.key_owners].size());
     for (const int owner : schedule_[task.key_owners]) {
       wanted.owner = owner;
       // The worker's own keys cross no link, so they are taken whole.
-      wanted.layout = &made_.shard(owner);
+      wanted.layout = is_in_place(problem_, wanted) ? &made_.shard(owner) : &part(patch, owner);
       if (prune && !is_local(wanted)) {
         TokenSet kept = demand.intersected(wanted.layout->tokens());
         wanted.layout = kept == wanted.layout->tokens() ? wanted.layout : &keep(std::move(kept));
@@ -166,14 +168,14 @@ class Residency::Maker {
 
   Held add_relayed_task(Piece wanted, int relay) {
     const int before = (wanted.first_step - 1) % 2;
-    Seat& own = seat(wanted.worker, wanted.plane);
+    Seat& own = seat(wanted.worker, wanted.patch);
     Uses queries = own.latest[before].uses.queries;
     if (!own.latest[before].relayed) {
       own.waiting = queries;
       queries = join_queries(queries);
     }
     own.last_relay = wanted.last_step;
-    const auto& [held, relayed] = seat(relay, wanted.plane).latest[before];
+    const auto& [held, relayed] = seat(relay, wanted.patch).latest[before];
     auto& used = made_.used_keys_;
     // What was relayed together lies together.
     const TokenLayout* const convoy =
@@ -250,6 +252,18 @@ class Residency::Maker {
     return fresh_[index_of(wanted.tensor)].emplace_back(piece);
   }
 
+  /// An owner's tokens in a patch.
+  const TokenLayout& part(const Patch& patch, int owner) {
+    if (!patch.island || owner == kText) {
+      return made_.shard(owner);
+    }
+    const TokenLayout*& known = parts_[{patch.kind, owner}];
+    if (known == nullptr) {
+      known = &keep(patch.island->shards[owner]);
+    }
+    return *known;
+  }
+
   const TokenLayout& keep(TokenSet tokens) {
     return made_.layouts_.emplace_back(std::move(tokens));
   }
@@ -268,15 +282,16 @@ class Residency::Maker {
   const Problem& problem_;
   const Nodes& nodes_;
   const Schedule& schedule_;
-  std::vector<Seat> seats_;                   ///< By worker and plane.
+  std::vector<Seat> seats_;                   ///< By worker and patch.
   std::array<std::vector<Piece*>, 3> fresh_;  ///< Of the visit in hand, by tensor.
   std::vector<bool> from_owners_;  ///< By visit: whether any of its pieces is not relayed.
   /// By first token and size.
   std::map<std::pair<std::int64_t, std::int64_t>, const TokenLayout*> shared_;
+  std::map<std::pair<int, int>, const TokenLayout*> parts_;  ///< By kind of patch, and owner.
 };
 
 Residency::Residency(const Problem& problem, const Nodes& nodes, const Schedule& schedule)
-    : ranks_(problem.ranks()), text_workers_(problem.shape().planes()) {
+    : ranks_(problem.ranks()), patches_(schedule.patches), text_workers_(problem.shape().planes()) {
   static_assert(kText == -1);
   for (int owner = kText; owner < ranks_; ++owner) {
     const bool text = owner == kText;

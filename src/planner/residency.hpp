@@ -12,10 +12,11 @@
 
 namespace seqweave::planner {
 
-/// The rows of one owner's queries, keys or values in one plane that a worker uses. Keys and values
+/// The rows of one owner's queries, keys or values in one patch that a worker uses. Keys and values
 /// that go round a ring together are one piece, a convoy, whose `owner` is the first of several.
 struct Piece {
-  int plane = 0;
+  int patch = 0;
+  int plane = 0;                            ///< That of the patch.
   plan::Space tensor = plan::Space::Query;  ///< Query, Key or Value, for the text too.
   int owner = 0;
   int worker = 0;
@@ -75,8 +76,8 @@ class Residency {
   Operands operands(int step, int worker, std::size_t task) const;
 
   /// The pieces that a worker first uses in a step, the queries among them, and the queries that it
-  /// last uses there. They are ordered by plane and tensor, and then as in their tasks, so that a
-  /// plane's rows can lie together.
+  /// last uses there. They are ordered by patch and tensor, and then as in their tasks, so that a
+  /// patch's rows can lie together.
   std::span<Piece* const> arriving(int step, int worker) const {
     return visit(step, worker).arriving;
   }
@@ -90,7 +91,12 @@ class Residency {
   /// All of an owner's tokens, as its tensors hold them.
   const TokenLayout& shard(int owner) const { return layouts_[owner + 1]; }
 
-  /// The workers that attend a plane's text queries.
+  /// All tokens of a patch, or null if it is a whole plane.
+  const TokenSet* island(int patch) const {
+    return patches_[patch].island ? &patches_[patch].island->tokens : nullptr;
+  }
+
+  /// The workers that attend a plane's text queries, once for each patch in which they do.
   const std::vector<int>& text_workers(int plane) const { return text_workers_[plane]; }
 
   /// Where an owner's validity flags start in an array of everyone's, in which each has
@@ -121,6 +127,7 @@ class Residency {
   const Visit& visit(int step, int worker) const { return visits_[step * ranks_ + worker]; }
 
   int ranks_;
+  Patches patches_;
   std::pmr::monotonic_buffer_resource memory_{huge_pages()};  ///< Of pieces and their lists.
   std::deque<TokenLayout> layouts_;  ///< The text, the shards, and then parts and unions of them.
   std::pmr::vector<Visit> visits_{huge_pages()};  ///< By step and worker.

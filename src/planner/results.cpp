@@ -48,7 +48,7 @@ void Results::place(int step, int worker) {
   for (Queries* piece : leaving) {
     piece->result = output;
     piece->lse = lse;
-    finished_.push_back({piece->plane, piece->owner, output, lse});
+    finished_.push_back({piece->plane, piece->owner, piece->layout, output, lse});
     output = output + draft_.builder.bytes(piece->layout->rows());
     lse = lse + draft_.builder.bytes(piece->layout->rows(), RowKind::Lse);
   }
@@ -175,7 +175,7 @@ void Results::merge(const std::vector<int>& planes) {
     const Address output = allocate(rank, rows, RowKind::Elements);
     const Address lse = allocate(rank, rows, RowKind::Lse);
     merges[rank].runs.push_back({partials.states, partials.placed, rows, output, lse});
-    finished_.push_back({plane, kText, output, lse});
+    finished_.push_back({plane, kText, &draft_.residency.shard(kText), output, lse});
     pending_.buffers.push_back(partials.states);
   }
   for (auto& [rank, operation] : merges) {
@@ -184,7 +184,8 @@ void Results::merge(const std::vector<int>& planes) {
 }
 
 void Results::deliver(const Finished& finished, int rank) {
-  const std::int64_t rows = draft_.residency.shard(finished.owner).rows();
+  const TokenLayout& shard = draft_.residency.shard(finished.owner);
+  const std::int64_t rows = finished.layout->rows();
   for (auto [from, tensor] :
        {std::pair(finished.output, Space::Output), std::pair(finished.lse, Space::Lse)}) {
     if (!from) {
@@ -196,8 +197,17 @@ void Results::deliver(const Finished& finished, int rank) {
       transfers_[from.rank()].push_back({from, landing, rows, kind});
       from = landing;
     }
-    pending_.unpacks[rank].runs.push_back(
-        {from, draft_.caller(rank, finished.owner, tensor, finished.plane), rows, kind});
+    const Address to = draft_.caller(rank, finished.owner, tensor, finished.plane);
+    std::vector<plan::CopyRun>& unpacks = pending_.unpacks[rank].runs;
+    if (rows == shard.rows()) {
+      unpacks.push_back({from, to, rows, kind});
+      continue;
+    }
+    shard.for_each_run(finished.layout->tokens().ranges(), [&](TokenRange run, std::int64_t row) {
+      append_run(unpacks, {from, to + draft_.builder.bytes(row, kind), run.size(), kind},
+                 draft_.builder.shape());
+      from = from + draft_.builder.bytes(run.size(), kind);
+    });
   }
 }
 

@@ -31,6 +31,7 @@ class Results {
   struct Finished {
     int plane;
     int owner;
+    const TokenLayout* layout;
     plan::Address output;
     plan::Address lse;
   };

@@ -99,7 +99,7 @@ void add_tours(const Problem& problem, std::vector<Tour> tours, Schedule& schedu
 
 Schedule schedule_mesh(const Problem& problem, const Fabric& fabric, const Assignment& assignment) {
   const Nodes nodes(fabric);
-  Schedule schedule;
+  Schedule schedule{whole_planes(problem)};
   std::deque<Ring> rings;
   std::vector<Tour> tours;
   tours.reserve(assignment.size());
@@ -114,11 +114,11 @@ Schedule schedule_mesh(const Problem& problem, const Fabric& fabric, const Assig
 Schedule schedule_ring(const Problem& problem, const Fabric& fabric) {
   // A ring pipelines by itself; its rounds only bound the memory.
   constexpr std::int64_t kMostRounds = 3;
-  const Assignment assignment = assign_own_tokens(problem);
-  Schedule schedule;
-  const Ring ring = make_ring(Nodes(fabric), assignment.front(), false, schedule);
-  for (const Planes& planes :
-       deal_rounds(problem, assignment, count_rounds(problem, fabric, kMostRounds))) {
+  const Deal deal = {whole_planes(problem), assign_own_tokens(problem)};
+  Schedule schedule{deal.patches};
+  const Ring ring = make_ring(Nodes(fabric), deal.assignment.front(), false, schedule);
+  for (const Round& planes :
+       deal_rounds(problem, deal, count_rounds(problem, fabric, kMostRounds))) {
     std::vector<Tour> tours;
     for (const int plane : planes) {
       tours.push_back({plane, &ring});

@@ -15,10 +15,12 @@ std::int64_t waves(const Problem& problem, const Fabric& fabric) {
          (kTileRows * problem.ranks() * fabric.processors);
 }
 
-bool has_whole_tiles(const Problem& problem) {
-  for (int rank = 0; rank < problem.ranks(); ++rank) {
-    if (problem.shard(rank).rows % kTileRows != 0) {
-      return false;
+bool has_whole_tiles(const Problem& problem, const Patches& patches) {
+  for (const Patch& patch : patches) {
+    for (int rank = 0; rank < problem.ranks(); ++rank) {
+      if (patch.rows(problem, rank) % kTileRows != 0) {
+        return false;
+      }
     }
   }
   return true;
@@ -38,35 +40,35 @@ int count_rounds(const Problem& problem, const Fabric& fabric, std::int64_t most
   return static_cast<int>(std::clamp<std::int64_t>(rounds, 1, most));
 }
 
-std::vector<Planes> deal_rounds(const Problem& problem, const Assignment& assignment, int rounds) {
-  const auto work = work_by_owner(problem);
-  std::vector<std::map<int, std::int64_t>> plane_loads(work.size());
+std::vector<Round> deal_rounds(const Problem& problem, const Deal& deal, int rounds) {
+  const auto work = work_by_owner(problem, deal.patches);
+  std::vector<std::map<int, std::int64_t>> patch_loads(work.size());
   std::vector<std::int64_t> heaviest(work.size());
-  for (std::size_t plane = 0; plane < work.size(); ++plane) {
+  for (std::size_t patch = 0; patch < work.size(); ++patch) {
     for (int owner = 0; owner < problem.ranks(); ++owner) {
-      std::int64_t& load = plane_loads[plane][assignment[plane][owner]];
-      load += work[plane][owner] + 1;
-      heaviest[plane] = std::max(heaviest[plane], load);
+      std::int64_t& load = patch_loads[patch][deal.assignment[patch][owner]];
+      load += work[patch][owner] + 1;
+      heaviest[patch] = std::max(heaviest[patch], load);
     }
   }
-  std::vector<int> planes(work.size());
-  std::iota(planes.begin(), planes.end(), 0);
-  std::ranges::stable_sort(planes, std::greater{}, [&](int plane) { return heaviest[plane]; });
+  std::vector<int> patches(work.size());
+  std::iota(patches.begin(), patches.end(), 0);
+  std::ranges::stable_sort(patches, std::greater{}, [&](int patch) { return heaviest[patch]; });
 
-  std::vector<Planes> dealt(rounds);
+  std::vector<Round> dealt(rounds);
   std::vector round_loads(rounds, std::vector<std::int64_t>(problem.ranks()));
-  for (const int plane : planes) {
+  for (const int patch : patches) {
     const auto lightest = std::ranges::min_element(round_loads, {}, [&](const auto& loads) {
       std::int64_t total = 0;
-      for (const auto& [worker, load] : plane_loads[plane]) {
+      for (const auto& [worker, load] : patch_loads[patch]) {
         total += loads[worker];
       }
       return total;
     });
-    for (const auto& [worker, load] : plane_loads[plane]) {
+    for (const auto& [worker, load] : patch_loads[patch]) {
       (*lightest)[worker] += load;
     }
-    dealt[lightest - round_loads.begin()].push_back(plane);
+    dealt[lightest - round_loads.begin()].push_back(patch);
   }
   std::erase_if(dealt, [](const auto& round) { return round.empty(); });
   for (auto& round : dealt) {

@@ -22,7 +22,7 @@ class Shelves {
 
   explicit Shelves(const Draft& draft);
 
-  /// Whether an earlier wave has shelved rows of that tensor and plane within the worker's reach.
+  /// Whether an earlier wave has shelved rows of that tensor and patch within the worker's reach.
   bool may_serve(const Piece& piece) const;
   /// Those of a staged piece's tokens that must still leave the owner's device.
   TokenSet missing(const Piece& piece) const;
@@ -30,7 +30,7 @@ class Shelves {
   void gather(const Piece& piece, Source source, plan::Gate gate,
               std::vector<plan::CopyRun>& runs) const;
 
-  /// Notes that the wave of `step` sends some pieces of one tensor and plane what they miss.
+  /// Notes that the wave of `step` sends some pieces of one tensor and patch what they miss.
   void expect(int step, std::span<const Piece* const> pieces, Source source);
   /// Once that wave is written, shelves an owner's part. Returns the last step that may read it.
   int stock(int step, int owner, const Staged& staged);
@@ -46,9 +46,9 @@ class Shelves {
     TokenRange tokens;
     plan::Address from;
   };
-  using Label = std::tuple<int, int, plan::Space>;  ///< Owner, plane and tensor.
+  using Label = std::tuple<int, int, plan::Space>;  ///< Owner, patch and tensor.
 
-  static Label label_of(const Piece& piece) { return {piece.owner, piece.plane, piece.tensor}; }
+  static Label label_of(const Piece& piece) { return {piece.owner, piece.patch, piece.tensor}; }
   bool is_staged(const Piece& piece) const;
 
   const Draft& draft_;

@@ -13,9 +13,9 @@ Ranks owners_in(const std::vector<Ranks>& by_slice, Slices slices) {
 
 }  // namespace
 
-Tiler::Tiler(const Problem& problem, const Assignment& assignment, int slices,
+Tiler::Tiler(const Problem& problem, const Deal& deal, int slices,
              const std::function<int(int, int)>& slice_of)
-    : assignment_(assignment),
+    : deal_(deal),
       ranks_(problem.ranks()),
       has_text_(problem.shape().text_tokens > 0),
       owners_(ranks_, std::vector<Ranks>(slices)) {
@@ -27,7 +27,7 @@ Tiler::Tiler(const Problem& problem, const Assignment& assignment, int slices,
   }
 }
 
-void Tiler::add(const Planes& planes, const Tiling& tiling, Schedule& schedule,
+void Tiler::add(const Round& round, const Tiling& tiling, Schedule& schedule,
                 bool head_start) const {
   std::vector<Step>& steps = schedule.steps;
   const std::size_t added = tiling.size() - (head_start ? 1 : 0);
@@ -36,23 +36,34 @@ void Tiler::add(const Planes& planes, const Tiling& tiling, Schedule& schedule,
   for (Step& step : std::span(steps).last(added)) {
     filled.push_back(&step);
   }
-  for (const int plane : planes) {
+  for (const int patch : round) {
     std::vector<bool> done(ranks_);
-    for (const int worker : assignment_[plane]) {
+    for (const int worker : deal_.assignment[patch]) {
       if (!done[worker]) {
-        add_job(plane, worker, tiling, filled, schedule);
+        add_job(patch, worker, tiling, filled, schedule);
       }
       done[worker] = true;
     }
   }
 }
 
-void Tiler::add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps,
+bool Tiler::covers_text(int patch, int worker) const {
+  const int plane = deal_.patches[patch].plane;
+  return (patch == 0 || deal_.patches[patch - 1].plane != plane) &&
+         worker == deal_.assignment[patch][plane % ranks_];
+}
+
+void Tiler::add_job(int patch, int worker, const Tiling& tiling, std::span<Step* const> steps,
                     Schedule& schedule) const {
-  const std::vector<Ranks>& all = owners_[worker];
+  std::vector<Ranks> all = owners_[worker];
+  if (const auto& island = deal_.patches[patch].island) {
+    for (Ranks& owners : all) {
+      std::erase_if(owners, [&](int owner) { return island->rows[owner] == 0; });
+    }
+  }
   std::vector<Ranks> attended = all;
   for (Ranks& owners : attended) {
-    std::erase_if(owners, [&](int owner) { return assignment_[plane][owner] != worker; });
+    std::erase_if(owners, [&](int owner) { return deal_.assignment[patch][owner] != worker; });
   }
   std::int64_t arrived = 0;
   for (std::size_t step = 0; step < tiling.size(); ++step) {
@@ -65,18 +76,17 @@ void Tiler::add_job(int plane, int worker, const Tiling& tiling, std::span<Step*
       }
       arrived = fresh.end = std::max(arrived, tile.keys.end);
     }
-    // No key is fetched for text queries: each worker covers the owners whose queries it has,
-    // and one worker of the plane covers the text.
+    // No key is fetched for text queries: each worker covers the owners whose queries it has.
     if (has_text_) {
       tasks[0] = {{kText}, owners_in(attended, fresh)};
-      if (step == 0 && worker == assignment_[plane][plane % ranks_]) {
+      if (step == 0 && covers_text(patch, worker)) {
         tasks[0].second.push_back(kText);
       }
     }
     for (auto& [queries, keys] : tasks) {
       if (!queries.empty() && !keys.empty()) {
         (*steps[step])[worker].push_back(
-            {plane, schedule.add(std::move(queries)), schedule.add(std::move(keys))});
+            {patch, schedule.add(std::move(queries)), schedule.add(std::move(keys))});
       }
     }
   }

@@ -25,18 +25,20 @@ using Tiling = std::vector<std::vector<Tile>>;
 class Tiler {
  public:
   /// `slice_of(worker, owner)` is below `slices`.
-  Tiler(const Problem& problem, const Assignment& assignment, int slices,
+  Tiler(const Problem& problem, const Deal& deal, int slices,
         const std::function<int(int, int)>& slice_of);
 
   /// Appends the steps of a round. With `head_start`, its first goes into the first of all steps.
-  void add(const Planes& planes, const Tiling& tiling, Schedule& schedule,
+  void add(const Round& round, const Tiling& tiling, Schedule& schedule,
            bool head_start = false) const;
 
  private:
-  void add_job(int plane, int worker, const Tiling& tiling, std::span<Step* const> steps,
+  /// Whether it is the one that attends the text to itself in that plane.
+  bool covers_text(int patch, int worker) const;
+  void add_job(int patch, int worker, const Tiling& tiling, std::span<Step* const> steps,
                Schedule& schedule) const;
 
-  const Assignment& assignment_;
+  const Deal& deal_;
   int ranks_;
   bool has_text_;
   std::vector<std::vector<Ranks>> owners_;  ///< By worker and slice.

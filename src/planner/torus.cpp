@@ -39,7 +39,7 @@ int count_parts(const Problem& problem, const Nodes& nodes, double planes, int s
 
 }  // namespace
 
-Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assignment& assignment,
+Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Deal& deal,
                         bool overlap, int squeeze) {
   // Beyond these, launches shrink and little more is hidden.
   constexpr int kMostSlices = 8;
@@ -47,14 +47,14 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
   const Nodes nodes(fabric);
   const int far_slices = std::min(nodes.count(), kMostSlices);
   if (!overlap || far_slices == 1) {
-    return schedule_direct(problem, fabric, assignment, overlap);
+    return schedule_direct(problem, fabric, deal, overlap);
   }
-  const int planes_each = most_planes(assignment);
-  const auto dealt = deal_rounds(problem, assignment, std::min(planes_each, kMostRounds));
+  const int planes_each = most_planes(deal.assignment);
+  const auto dealt = deal_rounds(problem, deal, std::min(planes_each, kMostRounds));
   const int parts = count_parts(
       problem, nodes, static_cast<double>(planes_each) / std::ssize(dealt) / far_slices, squeeze);
   const int slices = far_slices * parts;
-  const Tiler tiler(problem, assignment, slices, [&](int worker, int owner) {
+  const Tiler tiler(problem, deal, slices, [&](int worker, int owner) {
     const int distance = (nodes.of(owner) + nodes.count() - nodes.of(worker)) % nodes.count();
     const auto slice = ceil_div(std::int64_t{distance} * (far_slices - 1), nodes.count() - 1);
     return static_cast<int>(slice) * parts + nodes.index(owner) % parts;
@@ -64,9 +64,9 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Assi
   // has outputs that nothing later would hide, so only those two go node by node. Rounds that are
   // kept apart each have such a first and last, and an empty stage between them.
   const bool apart = squeeze > 0;
-  Schedule schedule{.whole_stages = true};
+  Schedule schedule{.patches = deal.patches, .whole_stages = true};
   int stage = 0;
-  for (const Planes& planes : dealt) {
+  for (const Round& planes : dealt) {
     Tiling tiling;
     for (int keys = 0; keys < slices; ++keys, ++stage) {
       const bool opens = (apart || &planes == &dealt.front()) && keys == 0;

@@ -15,59 +15,72 @@ std::map<int, Ranks> group_owners(const std::vector<int>& workers, const GroupOf
 
 }  // namespace
 
-std::int64_t Traffic::rows(int plane, int worker, const Ranks& owners) {
-  Demand& wanted = demand(plane, owners);
+std::int64_t Traffic::rows(int patch, int worker, const Ranks& owners) {
+  Demand& wanted = demand(patch, owners);
   std::int64_t tokens = wanted.size - held(wanted, worker);
   for (const int owner : owners) {
-    tokens += owner == worker ? 0 : problem_.shard(owner).rows;
+    tokens += owner == worker ? 0 : queries(patch, owner);
   }
   return 2 * tokens;
 }
 
-std::int64_t Traffic::network_rows(int plane, int node, const Ranks& owners) {
-  Demand& wanted = demand(plane, owners);
+std::int64_t Traffic::worker_price(int patch, int worker, const Ranks& owners) {
+  Demand& wanted = demand(patch, owners);
+  std::int64_t tokens = 0;
+  for (const int rank : nodes_.across(worker)) {
+    tokens +=
+        held(wanted, rank) + (std::ranges::binary_search(owners, rank) ? queries(patch, rank) : 0);
+  }
+  return rows(patch, worker, owners) + kSocketPrice * 2 * tokens;
+}
+
+std::int64_t Traffic::network_rows(int patch, int node, const Ranks& owners) {
+  Demand& wanted = demand(patch, owners);
   std::int64_t tokens = wanted.size;
   for (const int member : nodes_.members(node)) {
     tokens -= held(wanted, member);
   }
   for (const int owner : owners) {
-    tokens += nodes_.of(owner) == node ? 0 : problem_.shard(owner).rows;
+    tokens += nodes_.of(owner) == node ? 0 : queries(patch, owner);
   }
   return 2 * tokens;
 }
 
-std::int64_t Traffic::plane_rows(int plane, const std::vector<int>& workers) {
+std::int64_t Traffic::patch_rows(int patch, const std::vector<int>& workers) {
   std::int64_t total = 0;
   for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
-    total += rows(plane, worker, owners);
+    total += rows(patch, worker, owners);
   }
   return total;
 }
 
 std::int64_t Traffic::all_rows(const Assignment& assignment) {
   std::int64_t total = 0;
-  for (int plane = 0; plane < std::ssize(assignment); ++plane) {
-    total += plane_rows(plane, assignment[plane]);
+  for (int patch = 0; patch < std::ssize(assignment); ++patch) {
+    total += patch_rows(patch, assignment[patch]);
   }
   return total;
 }
 
-std::int64_t Traffic::price(int plane, const std::vector<int>& workers) {
-  std::int64_t total = plane_rows(plane, workers);
+std::int64_t Traffic::price(int patch, const std::vector<int>& workers) {
+  std::int64_t total = 0;
+  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
+    total += worker_price(patch, worker, owners);
+  }
   if (nodes_.count() > 1) {
     for (const auto& [node, owners] :
          group_owners(workers, [&](int worker) { return nodes_.of(worker); })) {
-      total += kNetworkPrice * network_rows(plane, node, owners);
+      total += kNetworkPrice * network_rows(patch, node, owners);
     }
   }
   return total;
 }
 
-Traffic::Demand& Traffic::demand(int plane, const Ranks& owners) {
-  Demands& known = demands_[problem_.pattern_index(plane)];
+Traffic::Demand& Traffic::demand(int patch, const Ranks& owners) {
+  Demands& known = demands_[patches_[patch].kind];
   // Owners that want all keys are common, and make lists that are long to look up.
   if (!owners.empty()) {
-    Demand& first = demand_of_owner(known, plane, owners.front());
+    Demand& first = demand_of_owner(known, patch, owners.front());
     if (owners.size() == 1 || first.size == problem_.tokens()) {
       return first;
     }
@@ -75,17 +88,17 @@ Traffic::Demand& Traffic::demand(int plane, const Ranks& owners) {
   const auto [entry, added] = known.of_lists.try_emplace(owners);
   Demand& wanted = entry->second;
   if (added) {
-    wanted.keys = problem_.keys_wanted(plane, owners);
+    wanted.keys = patches_[patch].keys_wanted(problem_, owners);
     wanted.size = wanted.keys.size();
   }
   return wanted;
 }
 
-Traffic::Demand& Traffic::demand_of_owner(Demands& known, int plane, int owner) const {
+Traffic::Demand& Traffic::demand_of_owner(Demands& known, int patch, int owner) const {
   known.of_owners.resize(problem_.ranks());
   std::optional<Demand>& wanted = known.of_owners[owner];
   if (!wanted) {
-    const TokenSet keys = problem_.keys_wanted(plane, {&owner, 1});
+    const TokenSet keys = patches_[patch].keys_wanted(problem_, {&owner, 1});
     wanted = Demand{keys, keys.size()};
   }
   return *wanted;

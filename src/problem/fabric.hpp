@@ -24,6 +24,8 @@ struct Fabric {
   std::vector<int> nodes;     ///< By rank. Numbered from 0 in the order of their first ranks.
   /// Whether other processes issue all copies within a node. Those cannot read a caller's tensors.
   bool has_routers = false;
+  /// By rank, or empty for one socket. Ranks of a node that differ in it all share one slow link.
+  std::vector<int> sockets;
 
   /// One node.
   static Fabric uniform(int ranks, int processors, Route route) {

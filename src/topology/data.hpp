@@ -71,6 +71,9 @@ struct TopologyData {
 /// Numbers the nodes from 0 in the order of their first ranks.
 Topology finish_topology(TopologyData data);
 
+/// By rank, a number for its socket. Sockets that an NVLink joins have the same.
+std::vector<int> number_sockets(const TopologyData& data);
+
 Topology first_ranks(const Topology& topology, int count);
 
 /// Throws unless so many nodes of so many GPUs are a possible group.

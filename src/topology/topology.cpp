@@ -63,6 +63,19 @@ std::vector<int> TopologyData::first_sharers(int Site::* part) const {
   return firsts;
 }
 
+std::vector<int> number_sockets(const TopologyData& data) {
+  std::vector<int> sockets = data.first_sharers(&Site::socket);
+  for (int sender = 0; sender < data.ranks(); ++sender) {
+    for (int receiver = 0; receiver < sender; ++receiver) {
+      if (const int joined = sockets[sender];
+          joined != sockets[receiver] && data.connection(sender, receiver).nvlinks > 0) {
+        std::ranges::replace(sockets, joined, sockets[receiver]);
+      }
+    }
+  }
+  return sockets;
+}
+
 Topology first_ranks(const Topology& topology, int count) {
   TopologyData part = topology.data();
   part.sites.resize(count);

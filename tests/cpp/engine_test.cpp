@@ -103,6 +103,16 @@ TEST_P(Engine, TextTooShortForWavesOfItsOwn) {
   run(given);
 }
 
+TEST_P(Engine, IslandsWithEverythingAtOnce) {
+  Case given = Case::even(4, 200, 6, 64);
+  given.shape.text_tokens = 19;
+  given.shape.text_padded = given.shape.wants_lse = true;
+  given.holdings[1] = {.tokens = 177, .addressable = false, .padded = true};
+  given.draw_islands(1, 32);
+  ASSERT_TRUE(is_cut_into_islands(given, Fabric::uniform(4, 1, Route::Direct)));
+  run(given);
+}
+
 TEST_P(Engine, RandomCases) {
   for (std::uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
     run(Case::random(seed, seed % 10 == 0 ? 250 : 60));

@@ -6,6 +6,7 @@
 #include "engine_support/cases.hpp"
 #include "planner/pipeline.hpp"
 #include "planner/schedule.hpp"
+#include "report/data.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave::testing {
@@ -18,32 +19,11 @@ std::int64_t tensor_bytes(const Case& given) {
   return given.tokens() * given.shape.planes() * given.shape.head_dim * 2;
 }
 
-Fabric any_fabric(int ranks, std::uint64_t seed) {
-  if (seed % 5 == 4) {
-    return posing_nodes(ranks, seed);
-  }
-  return seed % 3 == 0 ? mixed_fabric(ranks, seed)
-                       : scattered_nodes(ranks, seed, seed % 3 == 1 ? Route::Put : Route::Message);
-}
-
 TEST(Planner, RandomProblemsVerifyAndAttendExactlyThePairsKept) {
   for (std::uint64_t seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);
     const Case drawn = Case::random(seed, seed % 2 == 0 ? 40 : 900);
-    const std::int64_t tokens = drawn.tokens();
-    const std::int64_t text = drawn.shape.text_tokens;
-    std::int64_t kept = drawn.shape.planes() * text * (2 * tokens + text);
-    for (int plane = 0; plane < drawn.shape.planes(); ++plane) {
-      const std::int64_t rows = drawn.keep.empty() ? tokens : drawn.query_block;
-      const std::int64_t columns = drawn.keep.empty() ? tokens : drawn.key_block;
-      for (std::int64_t query = 0; query < tokens; query += rows) {
-        for (std::int64_t key = 0; key < tokens; key += columns) {
-          const std::int64_t area =
-              std::min(rows, tokens - query) * std::min(columns, tokens - key);
-          kept += drawn.keeps(plane, query, key) ? area : 0;
-        }
-      }
-    }
+    const std::int64_t kept = drawn.kept_pairs();
     const Fabric fabric = any_fabric(drawn.ranks(), seed);
     for (const Strategy strategy : kStrategies) {
       std::int64_t pairs = 0;
@@ -174,6 +154,24 @@ TEST(Planner, HybridOfWholeHeadsIsUlyssesUnlessSomeKeysAreNeverKept) {
             tensor_bytes(given) * 3 - 6 * 2 * head_shard_bytes);
 }
 
+TEST(Planner, HybridSendsLessBetweenSocketsThatItKnows) {
+  const Problem problem = hunyuan_layer(8).problem();
+  Fabric fabric = Fabric::uniform(8, 16, Route::Direct);
+  const auto crossing_bytes = [&] {
+    const plan::Plan plan = proved_plan(problem, fabric, Strategy::Hybrid);
+    EXPECT_LE(imbalance(plan), 1.05);
+    const std::vector<std::int64_t> bytes = report::traffic_matrix(plan);
+    std::int64_t total = 0;
+    for (int pair = 0; pair < 8 * 8; ++pair) {
+      total += pair / 8 / 4 == pair % 8 / 4 ? 0 : bytes[pair];
+    }
+    return total;
+  };
+  const std::int64_t unaware = crossing_bytes();
+  fabric.sockets = {0, 0, 0, 0, 4, 4, 4, 4};
+  EXPECT_LT(crossing_bytes(), unaware);
+}
+
 TEST(Planner, RingAndUlyssesMoveTheBytesOfTheirFormulas) {
   for (const Route route : {Route::Direct, Route::Staged}) {
     for (const int ranks : {2, 3, 4, 8}) {
@@ -247,9 +245,10 @@ TEST(Planner, CodedPlansVerifyOnAnyRoutes) {
 TEST(Planner, SmoothingStartsOnPlanesThatNeedNoTransfer) {
   Case local = Case::even(2, 64, 4, 8);
   local.mask = BlockMask::from_dense(std::vector<std::uint8_t>{1, 0, 0, 1}, {1, 1, 2, 2}, 64, 64);
-  const planner::Assignment assignment = {{0, 0}, {1, 1}, {0, 1}, {0, 1}};
-  std::vector<planner::Planes> rounds = {{0, 1}, {2, 3}};
-  smooth_pipeline(local.problem(), planner::Nodes(Fabric::uniform(2, 1, Route::Direct)), assignment,
+  const planner::Deal deal = {planner::whole_planes(local.problem()),
+                              {{0, 0}, {1, 1}, {0, 1}, {0, 1}}};
+  std::vector<planner::Round> rounds = {{0, 1}, {2, 3}};
+  smooth_pipeline(local.problem(), planner::Nodes(Fabric::uniform(2, 1, Route::Direct)), deal,
                   rounds);
   EXPECT_EQ(rounds[0].size() + rounds[1].size(), 4);
   EXPECT_GE(rounds[0].back(), 2);

@@ -33,6 +33,11 @@ class Draw {
     if (given.tokens() > 0 && one_in(3)) {
       reorder_mask();
     }
+    const bool has_islands = given.tokens() > 0 && one_in(5);
+    if (has_islands) {
+      const std::uint64_t mask_seed = generator_();
+      given.draw_islands(mask_seed, 1 + below(8));
+    }
     // The search takes as long as fifty other cases.
     if (given.mask && one_in(50)) {
       given.placement = place(std::vector{given.mask}, given.ranks(), {given.tokens()});
@@ -48,7 +53,11 @@ class Draw {
     options.mask = given.mask;
     options.placement = given.placement;
     options.overlap = !one_in(8);
-    choose_strategy();
+    if (has_islands && one_in(2)) {
+      options.strategy = "hybrid";
+    } else {
+      choose_strategy();
+    }
   }
 
  private:

@@ -38,9 +38,18 @@ def rows_moved(held, keep, group_size=1):
     return 2 * (keys + held.sum() * (1 - 1 / group_size)).item()
 
 
+def island_rows(held, keep):
+    """Each set of blocks that attend only to each other goes to the rank with most of it."""
+    linked = keep | keep.T | torch.eye(len(keep), dtype=torch.bool)
+    for _ in range(len(keep).bit_length()):
+        linked = linked.double() @ linked.double() > 0
+    islands = linked.unique(dim=0).double() @ held.T
+    return 4 * (islands.sum() - islands.amax(1).sum()).item()
+
+
 def hybrid_rows(held, keep):
     sizes = [size for size in range(1, len(held) + 1) if len(held) % size == 0]
-    return min(rows_moved(held, keep, size) for size in sizes)
+    return min(island_rows(held, keep), *(rows_moved(held, keep, size) for size in sizes))
 
 
 def imbalance(held, keep):
@@ -141,7 +150,7 @@ def test_is_the_same_on_every_machine():
     mask = masks.sliding_tile((4, 6, 6), (1, 1, 1), [(3, 3, 1), (1, 3, 3), (4, 1, 1)])
     digest = hashlib.sha256(json.dumps(shards(place(mask, 4))).encode()).hexdigest()
     # Ranks on different machines each compute it, so it may depend on no library or clock.
-    assert digest[:16] == "124a46463c273f11"
+    assert digest[:16] == "725fa92a73ca69cf"
 
 
 def test_attention_with_a_placement_moves_the_rows_counted(device):

@@ -14,7 +14,7 @@ import torch
 import seqweave
 from conftest import needs_gpu
 from seqweave import BlockMask, Placement, Topology, masks
-from support import check, local_groups, qkv, sharded
+from support import check, local_groups, qkv, sharded, tile_windows
 from test_cli import PROGRAM
 from test_topology import PATHS, PEERS
 
@@ -89,6 +89,25 @@ def test_a_group_does_what_the_plan_says(device):
     assert {one.strategy for one in stats} == {plan.strategy}
     # The group also returned log-sum-exps: 4 bytes with each output row of 128.
     assert 0 <= sum(one.bytes_received for one in stats) - plan.bytes_moved <= 4 * 384 * 3
+
+
+def test_a_group_knows_its_sockets_and_cuts_heads_into_frames(device):
+    layout = ((5, 6, 10), (1, 1, 2), [(1, 6, 5), (5, 1, 5), (3, 3, 3)] * 4)
+    tensors = qkv(300, 12, device=device)
+    options = {"mask": masks.sliding_tile(*layout), "strategy": "hybrid"}
+    two_sockets = Topology.preset("pcie5")
+    fields = json.loads(two_sockets.to_json())
+    for rank in fields["ranks"]:
+        rank["socket"] = 0
+    moved = []
+    for topology in (two_sockets, Topology.from_json(json.dumps(fields))):
+        with local_groups(device, 8, topology=topology) as groups:
+            out, lse = sharded(groups, *tensors, **options)
+            moved.append(sum(group.stats().bytes_received for group in groups))
+        check(out, *tensors, allowed=tile_windows(*layout), lse=lse)
+        plan = seqweave.plan(tokens=300, heads=12, head_dim=64, topology=topology, **options)
+        assert 0 <= moved[-1] - plan.bytes_moved <= 4 * 300 * 12
+    assert abs(moved[0] - moved[1]) > 4 * 300 * 12
 
 
 def test_a_finer_plan_of_another_strategy_must_pay_for_its_memory_and_host_time():

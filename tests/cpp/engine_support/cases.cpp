@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/arithmetic.hpp"
+#include "planner/schedule.hpp"
 #include "problem/placement_data.hpp"
 #include "transport/transport.hpp"
 #include "verify/verify.hpp"
@@ -78,6 +79,29 @@ void Case::draw_mask(std::uint64_t seed, double density, std::int64_t query_size
   mask = BlockMask::from_dense(keep, extents, query_size, key_size);
 }
 
+void Case::draw_islands(std::uint64_t seed, std::int64_t block) {
+  query_block = key_block = block;
+  const std::int64_t blocks = ceil_div(tokens(), block);
+  std::mt19937 generator(seed);
+  const auto one_in = [&](std::int64_t odds) { return generator() % odds == 0; };
+  keep.clear();
+  for (int plane = 0; plane < shape.planes(); ++plane) {
+    const bool is_whole = one_in(5);
+    const bool is_thinned = one_in(2);
+    std::vector<std::int64_t> islands = {0};
+    while (std::ssize(islands) < blocks) {
+      const std::int64_t fresh = one_in(6) ? 0 : std::ssize(islands);
+      islands.push_back(!is_whole && one_in(1 + blocks / 5) ? fresh : islands.back());
+    }
+    for (const std::int64_t of_query : islands) {
+      for (const std::int64_t of_key : islands) {
+        keep.push_back(of_query == of_key && !(is_thinned && one_in(4)) ? 1 : 0);
+      }
+    }
+  }
+  mask = BlockMask::from_dense(keep, {shape.batch, shape.heads, blocks, blocks}, block, block);
+}
+
 void Case::scatter(std::uint64_t seed) {
   placement = dealt(*this, [&](std::vector<std::int32_t>& all) {
     std::ranges::shuffle(all, std::mt19937_64(seed));
@@ -107,6 +131,23 @@ bool Case::keeps(int plane, std::int64_t query, std::int64_t key) const {
   return keep.empty() || keep[row * ceil_div(tokens(), key_block) + key / key_block] != 0;
 }
 
+std::int64_t Case::kept_pairs() const {
+  const std::int64_t tokens = this->tokens();
+  const std::int64_t text = shape.text_tokens;
+  std::int64_t kept = shape.planes() * text * (2 * tokens + text);
+  for (int plane = 0; plane < shape.planes(); ++plane) {
+    const std::int64_t rows = keep.empty() ? tokens : query_block;
+    const std::int64_t columns = keep.empty() ? tokens : key_block;
+    for (std::int64_t query = 0; query < tokens; query += rows) {
+      for (std::int64_t key = 0; key < tokens; key += columns) {
+        const std::int64_t area = std::min(rows, tokens - query) * std::min(columns, tokens - key);
+        kept += keeps(plane, query, key) ? area : 0;
+      }
+    }
+  }
+  return kept;
+}
+
 Case hunyuan_layer(int ranks) {
   Case layer = Case::even(ranks, 0, 24, 128);
   const std::array<masks::Extent, 5> shapes = {
@@ -122,6 +163,13 @@ Case hunyuan_layer(int ranks) {
     layer.holdings[rank].tokens = std::ssize(layer.placement->indices(rank));
   }
   return layer;
+}
+
+bool is_cut_into_islands(const Case& given, const Fabric& fabric) {
+  const Problem problem = given.problem();
+  const planner::Schedule schedule =
+      planner::Planner(problem, fabric, {planner::Strategy::Hybrid}).schedule();
+  return std::ssize(schedule.patches) > given.shape.planes();
 }
 
 plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::Strategy strategy) {
@@ -155,6 +203,7 @@ Fabric mixed_fabric(int ranks, std::uint64_t seed) {
         fabric.routes[from * ranks + to] = Route::Staged;
       }
     }
+    fabric.sockets.push_back(static_cast<int>(generator() % 2));
   }
   return fabric;
 }
@@ -174,6 +223,14 @@ Fabric posing_nodes(int ranks, std::uint64_t seed) {
   Fabric fabric = mixed_fabric(ranks, seed);
   fabric.nodes = scattered_nodes(ranks, seed, Route::Direct).nodes;
   return fabric;
+}
+
+Fabric any_fabric(int ranks, std::uint64_t seed) {
+  if (seed % 5 == 4) {
+    return posing_nodes(ranks, seed);
+  }
+  return seed % 3 == 0 ? mixed_fabric(ranks, seed)
+                       : scattered_nodes(ranks, seed, seed % 3 == 1 ? Route::Put : Route::Message);
 }
 
 Fabric cluster(int nodes, int ranks_each, Route between, int processors) {

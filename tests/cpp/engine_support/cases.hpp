@@ -34,6 +34,9 @@ struct Case {
 
   void draw_mask(std::uint64_t seed, double density, std::int64_t query_size,
                  std::int64_t key_size);
+  /// In most planes, a mask under which runs of blocks attend only to themselves. Some runs are
+  /// joined with a distant one, and some planes keep only a part of those pairs.
+  void draw_islands(std::uint64_t seed, std::int64_t block);
   /// Deals the tokens out at random, so that every rank has a few of each block.
   void scatter(std::uint64_t seed);
 
@@ -42,6 +45,8 @@ struct Case {
   /// The model-order tokens of a rank.
   std::vector<std::int32_t> tokens_of(int rank) const;
   bool keeps(int plane, std::int64_t query, std::int64_t key) const;
+  /// Of queries and keys, with the text, counted from the table.
+  std::int64_t kept_pairs() const;
   Problem problem() const { return {shape, holdings, mask, placement}; }
   /// The same, with a mask of these blocks that only the device knows.
   Problem dynamic_problem() const {
@@ -52,6 +57,9 @@ struct Case {
 
 /// HunyuanVideo's shape with sliding tiles, in consecutive shards. It has no `keep`.
 Case hunyuan_layer(int ranks);
+
+/// Whether `hybrid` cuts any plane.
+bool is_cut_into_islands(const Case& given, const Fabric& fabric);
 
 /// Plans, and has the verifier prove the plan.
 plan::Plan proved_plan(const Problem& problem, const Fabric& fabric, planner::Strategy strategy);
@@ -66,7 +74,7 @@ runtime::Board seat(const device::Memory& memory, int rank, int ranks);
 
 Fabric with_routers(Fabric fabric);
 
-/// Each pair gets a route of its own.
+/// Each pair gets a route of its own, and each rank one of two sockets.
 Fabric mixed_fabric(int ranks, std::uint64_t seed);
 
 /// Up to four nodes of any sizes, with their ranks in any order and `between` between them.
@@ -74,6 +82,9 @@ Fabric scattered_nodes(int ranks, std::uint64_t seed, Route between);
 
 /// The same nodes, of threads: any pair may be direct or staged.
 Fabric posing_nodes(int ranks, std::uint64_t seed);
+
+/// One of the three above.
+Fabric any_fabric(int ranks, std::uint64_t seed);
 
 /// Nodes of consecutive ranks that write to each other directly.
 Fabric cluster(int nodes, int ranks_each, Route between, int processors = 108);

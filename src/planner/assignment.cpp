@@ -38,9 +38,13 @@ std::int64_t busiest(const Work& work, const Assignment& assignment) {
   return std::ranges::max(loads);
 }
 
+bool has_islands(const Deal& deal) {
+  return std::ranges::any_of(deal.patches,
+                             [](const Patch& patch) { return patch.island != nullptr; });
+}
+
 bool has_whole_planes(const Deal& deal) {
-  return std::ranges::none_of(deal.patches,
-                              [](const Patch& patch) { return patch.island != nullptr; }) &&
+  return !has_islands(deal) &&
          std::ranges::all_of(deal.assignment, [](const std::vector<int>& workers) {
            return std::ranges::count(workers, workers.front()) == std::ssize(workers);
          });

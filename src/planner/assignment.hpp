@@ -36,6 +36,7 @@ struct Deal {
 
 /// Whether each plane has one worker.
 bool has_whole_planes(const Deal& deal);
+bool has_islands(const Deal& deal);
 
 struct PlaneWork {
   int plane;

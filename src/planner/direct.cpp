@@ -81,8 +81,9 @@ Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Dea
                          bool overlap) {
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
-  // Six divides the usual counts of heads. Unlike planes are easier to even out over fewer rounds.
-  const int most_rounds = has_whole_planes(deal) ? 6 : 5;
+  // Six divides the usual counts of heads. Unlike planes are easier to even out over fewer rounds,
+  // but islands are small, and with fewer a home's rows would pass four shards.
+  const int most_rounds = has_whole_planes(deal) || has_islands(deal) ? 6 : 5;
   auto rounds =
       deal_rounds(problem, deal, overlap ? count_rounds(problem, fabric, most_rounds) : 1);
   const bool cut =

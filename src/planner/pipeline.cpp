@@ -114,6 +114,9 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
   // Puts `patch` into a round and `other`, which may be the same, into the one that it left.
   const auto attempt = [&](int patch, int round, int other) {
     const int home = round_of[patch];
+    if (round == home) {
+      return;
+    }
     move(other, home);
     move(patch, round);
     const double tried = duration(totals);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "problem/islands.hpp"
 #include "topology/data.hpp"
 
 namespace seqweave::placement {
@@ -104,7 +105,9 @@ void Tariff::add(std::span<const std::int64_t> charges, std::optional<std::int64
   const double alone = static_cast<double>(charges[0]) + crossing;
   // Homes are seldom shared out evenly between nodes, and evening them out then costs what they
   // save.
-  double least = islands && !has_nodes ? std::min(alone, static_cast<double>(*islands)) : alone;
+  double least = islands && !has_nodes
+                     ? std::min(alone, kIslandMarkup * static_cast<double>(*islands))
+                     : alone;
   for (int mesh = 1; mesh < meshes() - (has_nodes ? 1 : 0); ++mesh) {
     const int size = group_sizes_[mesh];
     least = std::min(least, static_cast<double>(charges[mesh]) / size +

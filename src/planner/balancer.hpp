@@ -28,7 +28,7 @@ class Balancer {
   /// Moves work off the ranks that have more than `limit` times the mean, as cheaply as it can.
   void level(double limit, bool may_cost_bytes);
 
-  /// Every share must have been given.
+  /// Shares that were not given have worker 0.
   Assignment assignment() const;
 
  private:

@@ -1,5 +1,7 @@
 #include "planner/cuts.hpp"
 
+#include "problem/islands.hpp"
+
 namespace seqweave::planner {
 namespace {
 
@@ -52,8 +54,6 @@ Meshes cheapest_meshes(const Problem& problem, const Nodes& nodes, Traffic& traf
 }
 
 Patches cut_planes(const Problem& problem, const Nodes& nodes, const Meshes& meshes) {
-  // Islands are harder to balance, and cost the host more copies.
-  constexpr std::int64_t kMostPercent = 90;
   std::map<int, Patches> cuts;  // By pattern.
   int kinds = meshes.rbegin()->first + 1;
   Patches patches;
@@ -64,8 +64,8 @@ Patches cut_planes(const Problem& problem, const Nodes& nodes, const Meshes& mes
       for (auto& island : islands_of(problem, whole.plane)) {
         cut.push_back({whole.plane, kinds++, std::move(island)});
       }
-      if (cut.empty() ||
-          100 * price_at_home(problem, nodes, cut) >= kMostPercent * meshes.at(whole.kind).price) {
+      if (cut.empty() || kIslandMarkup * static_cast<double>(price_at_home(problem, nodes, cut)) >=
+                             static_cast<double>(meshes.at(whole.kind).price)) {
         cut = {whole};
       }
     }

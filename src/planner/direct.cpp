@@ -78,18 +78,21 @@ std::vector<int> step_ends(int round, bool closes, bool head_start) {
 }  // namespace
 
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Deal& deal,
-                         bool overlap) {
+                         bool overlap, KnownRounds& known) {
   constexpr std::int64_t kLeastWavesToCut = 6;
   const int ranks = problem.ranks();
   // Six divides the usual counts of heads. Unlike planes are easier to even out over fewer rounds,
   // but islands are small, and with fewer a home's rows would pass four shards.
   const int most_rounds = has_whole_planes(deal) || has_islands(deal) ? 6 : 5;
-  auto rounds =
-      deal_rounds(problem, deal, overlap ? count_rounds(problem, fabric, most_rounds) : 1);
+  const int count = overlap ? count_rounds(problem, fabric, most_rounds) : 1;
+  const Nodes nodes(fabric);
+  std::vector<Round>& rounds = known[count];
+  if (rounds.empty()) {
+    rounds = deal_rounds(problem, deal, count);
+    smooth_pipeline(problem, nodes, deal, rounds);
+  }
   const bool cut =
       overlap && ranks > 1 && waves(problem, fabric) >= kLeastWavesToCut * std::ssize(rounds);
-  const Nodes nodes(fabric);
-  smooth_pipeline(problem, nodes, deal, rounds);
 
   const Tiler tiler(problem, deal, kSlices, [&](int worker, int owner) {
     if (owner == worker) {

@@ -92,6 +92,15 @@ class Dealer {
   Balancer& balancer_;
 };
 
+/// Owners with no tokens in an island get the worker of its home, and so add none.
+void follow_home(const Patch& patch, std::vector<int>& workers) {
+  for (std::size_t owner = 0; patch.island && owner < workers.size(); ++owner) {
+    if (patch.island->rows[owner] == 0) {
+      workers[owner] = workers[patch.island->home()];
+    }
+  }
+}
+
 /// Finds and compares assignments of some patches.
 class Search {
  public:
@@ -107,11 +116,11 @@ class Search {
   Traffic& traffic() { return traffic_; }
 
   Deal deal(const Meshes& meshes) {
-    const std::vector<Ranks> together = {all_ranks(problem_)};
     std::vector<Share> shares;
     for (int index = 0; index < std::ssize(work_); ++index) {
       const Patch& patch = traffic_.patches()[index];
-      for (const Ranks& group : patch.island ? together : meshes.at(patch.kind).groups) {
+      for (const Ranks& group :
+           patch.island ? std::vector(1, patch.island->holders()) : meshes.at(patch.kind).groups) {
         shares.push_back({index, group});
       }
     }
@@ -121,7 +130,11 @@ class Search {
     balancer.level(kTolerated, true);
     balancer.level(kWanted, false);
     mean_load_ = balancer.mean_load();
-    return {traffic_.patches(), balancer.assignment()};
+    Deal made = {traffic_.patches(), balancer.assignment()};
+    for (std::size_t index = 0; index < made.patches.size(); ++index) {
+      follow_home(made.patches[index], made.assignment[index]);
+    }
+    return made;
   }
 
   /// Follows `deal`.

@@ -12,11 +12,22 @@ Island share_out(const Problem& problem, TokenSet tokens) {
   for (int owner = 0; owner < problem.ranks(); ++owner) {
     island.shards.push_back(island.tokens.intersected(problem.shard(owner).tokens));
     island.rows.push_back(island.shards.back().size());
+    island.size += island.rows.back();
   }
   return island;
 }
 
 }  // namespace
+
+std::vector<int> Island::holders() const {
+  std::vector<int> ranks;
+  for (int owner = 0; owner < std::ssize(rows); ++owner) {
+    if (rows[owner] > 0) {
+      ranks.push_back(owner);
+    }
+  }
+  return ranks;
+}
 
 TokenSet Patch::keys_wanted(const Problem& problem, std::span<const int> owners) const {
   TokenSet keys = problem.keys_wanted(plane, owners);
@@ -32,11 +43,11 @@ Patches whole_planes(const Problem& problem) {
 }
 
 std::vector<std::shared_ptr<const Island>> islands_of(const Problem& problem, int plane) {
-  // By home, and by who holds any.
-  std::map<std::pair<int, std::vector<bool>>, std::vector<TokenRange>> joined;
+  // By home and holders.
+  std::map<std::pair<int, std::vector<int>>, std::vector<TokenRange>> joined;
   for (TokenSet& tokens : find_islands(problem.pattern(plane), problem.tokens())) {
     const Island island = share_out(problem, std::move(tokens));
-    auto& ranges = joined[{island.home(), {island.rows.begin(), island.rows.end()}}];
+    auto& ranges = joined[{island.home(), island.holders()}];
     ranges.insert(ranges.end(), island.tokens.ranges().begin(), island.tokens.ranges().end());
     if (std::ssize(joined) > kMostIslands) {
       return {};

@@ -14,7 +14,10 @@ struct Island {
   TokenSet tokens;
   std::vector<TokenSet> shards;    ///< By owner: those that it holds.
   std::vector<std::int64_t> rows;  ///< By owner: how many those are.
+  std::int64_t size = 0;           ///< Their sum.
 
+  /// In rising order.
+  std::vector<int> holders() const;
   /// The first of the ranks that hold most of it.
   int home() const { return static_cast<int>(std::ranges::max_element(rows) - rows.begin()); }
 };

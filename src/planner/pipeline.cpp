@@ -33,7 +33,7 @@ struct Burden {
 double soft_maximum(std::span<const double> values) {
   const double mean =
       std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
-  return std::midpoint(mean, std::ranges::max(values));
+  return (mean + std::ranges::max(values)) / 2;
 }
 
 /// Runs the rounds on one link, which has two rounds' inputs under way and the outputs behind them.

@@ -71,7 +71,7 @@ Deal make_deal(const Problem& problem, const Nodes& nodes, Settings settings) {
 }
 
 Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Settings& settings,
-                        const Deal& deal, int squeeze) {
+                        const Deal& deal, int squeeze, KnownRounds& rounds) {
   switch (settings.strategy) {
     case Strategy::Ring:
       return schedule_ring(problem, fabric);
@@ -81,7 +81,7 @@ Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Sett
     case Strategy::Torus:
       return schedule_torus(problem, fabric, deal, settings.overlap, squeeze);
     default:
-      return schedule_direct(problem, fabric, deal, settings.overlap);
+      return schedule_direct(problem, fabric, deal, settings.overlap, rounds);
   }
 }
 
@@ -186,7 +186,7 @@ Planned Planner::plan() const {
 }
 
 Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
-  Schedule made = schedule_tasks(problem(), fabric, settings_, deal_, squeeze);
+  Schedule made = schedule_tasks(problem(), fabric, settings_, deal_, squeeze, rounds_);
   made.overlap = settings_.overlap;
   made.prune_by_mask = prunes_;
   made.gate_keys =

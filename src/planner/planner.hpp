@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "plan/plan.hpp"
-#include "planner/assignment.hpp"
+#include "planner/rounds.hpp"
 #include "problem/fabric.hpp"
 #include "problem/problem.hpp"
 
@@ -69,6 +69,7 @@ class Planner {
   const Fabric* fabric_;
   Settings settings_;
   Deal deal_;
+  mutable KnownRounds rounds_;
   bool prunes_;  ///< `Schedule::prune_by_mask`, which takes a pass over the mask to know.
 };
 

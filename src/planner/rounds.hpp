@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "planner/assignment.hpp"
@@ -9,6 +10,9 @@
 namespace seqweave::planner {
 
 using Round = std::vector<int>;
+
+/// The rounds of one deal, by how many were asked for. They take long to smooth.
+using KnownRounds = std::map<int, std::vector<Round>>;
 
 /// How many times a rank's share of all queries fills its processors with tiles.
 std::int64_t waves(const Problem& problem, const Fabric& fabric);

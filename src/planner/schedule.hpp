@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "planner/assignment.hpp"
+#include "planner/rounds.hpp"
 #include "problem/fabric.hpp"
 
 namespace seqweave::planner {
@@ -64,7 +64,7 @@ struct Schedule {
 /// Pipelines a deal over groups of patches, fetching everything from its owner. Without
 /// `overlap` there is one step.
 Schedule schedule_direct(const Problem& problem, const Fabric& fabric, const Deal& deal,
-                         bool overlap);
+                         bool overlap, KnownRounds& known);
 
 /// With this many planes for each worker, a torus needs about one extra copy of each tensor.
 constexpr int kLeastTorusRounds = 3;

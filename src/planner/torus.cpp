@@ -47,7 +47,8 @@ Schedule schedule_torus(const Problem& problem, const Fabric& fabric, const Deal
   const Nodes nodes(fabric);
   const int far_slices = std::min(nodes.count(), kMostSlices);
   if (!overlap || far_slices == 1) {
-    return schedule_direct(problem, fabric, deal, overlap);
+    KnownRounds none;
+    return schedule_direct(problem, fabric, deal, overlap, none);
   }
   const int planes_each = most_planes(deal.assignment);
   const auto dealt = deal_rounds(problem, deal, std::min(planes_each, kMostRounds));

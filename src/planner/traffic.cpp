@@ -16,22 +16,27 @@ std::map<int, Ranks> group_owners(const std::vector<int>& workers, const GroupOf
 }  // namespace
 
 std::int64_t Traffic::rows(int patch, int worker, const Ranks& owners) {
+  return weigh(patch, worker, owners, {});
+}
+
+std::int64_t Traffic::worker_price(int patch, int worker, const Ranks& owners) {
+  return weigh(patch, worker, owners, nodes_.across(worker));
+}
+
+std::int64_t Traffic::weigh(int patch, int worker, const Ranks& owners, const Ranks& across) {
+  if (owners.empty()) {
+    return 0;
+  }
   Demand& wanted = demand(patch, owners);
   std::int64_t tokens = wanted.size - held(wanted, worker);
   for (const int owner : owners) {
     tokens += owner == worker ? 0 : queries(patch, owner);
   }
-  return 2 * tokens;
-}
-
-std::int64_t Traffic::worker_price(int patch, int worker, const Ranks& owners) {
-  Demand& wanted = demand(patch, owners);
-  std::int64_t tokens = 0;
-  for (const int rank : nodes_.across(worker)) {
-    tokens +=
-        held(wanted, rank) + (std::ranges::binary_search(owners, rank) ? queries(patch, rank) : 0);
+  for (const int rank : across) {
+    const bool is_owner = std::ranges::binary_search(owners, rank);
+    tokens += kSocketPrice * (held(wanted, rank) + (is_owner ? queries(patch, rank) : 0));
   }
-  return rows(patch, worker, owners) + kSocketPrice * 2 * tokens;
+  return 2 * tokens;
 }
 
 std::int64_t Traffic::network_rows(int patch, int node, const Ranks& owners) {
@@ -80,8 +85,9 @@ Traffic::Demand& Traffic::demand(int patch, const Ranks& owners) {
   Demands& known = demands_[patches_[patch].kind];
   // Owners that want all keys are common, and make lists that are long to look up.
   if (!owners.empty()) {
+    const Island* const island = patches_[patch].island.get();
     Demand& first = demand_of_owner(known, patch, owners.front());
-    if (owners.size() == 1 || first.size == problem_.tokens()) {
+    if (owners.size() == 1 || first.size == (island ? island->size : problem_.tokens())) {
       return first;
     }
   }

@@ -49,6 +49,7 @@ class Traffic {
     std::map<Ranks, Demand> of_lists;
   };
 
+  std::int64_t weigh(int patch, int worker, const Ranks& owners, const Ranks& across);
   Demand& demand(int patch, const Ranks& owners);
   Demand& demand_of_owner(Demands& known, int patch, int owner) const;
   std::int64_t held(Demand& wanted, int rank) const;

@@ -6,6 +6,7 @@
 #include "placement/random.hpp"
 #include "placement/recut.hpp"
 #include "placement/score.hpp"
+#include "problem/islands.hpp"
 #include "topology/data.hpp"
 
 namespace seqweave::placement {
@@ -76,7 +77,7 @@ TEST(Score, OfIslandsIsWhatLiesAwayFromTheirHomes) {
   const std::vector<std::int32_t> rank_at = {0, 0, 0, 1, 0, 1, 1, 1};
   const Score cut = score(MaskSet(masks, std::nullopt), Tariff(2, std::nullopt), rank_at);
   EXPECT_DOUBLE_EQ(cut.traffic.demand, 2.0);
-  EXPECT_DOUBLE_EQ(cut.traffic.hybrid, 4.0 * 2 / 8);
+  EXPECT_DOUBLE_EQ(cut.traffic.hybrid, kIslandMarkup * 4 * 2 / 8);
 }
 
 TEST(Recut, TurnsABorderThatCutsEveryFrame) {

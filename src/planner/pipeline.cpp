@@ -15,6 +15,7 @@ constexpr int kMostSmoothedRanks = 16;
 /// as arithmetic does: where either is much longer, the order makes little difference.
 struct Burden {
   std::vector<double> work;  ///< By worker.
+  std::vector<double> room;  ///< By worker: the rows that it takes and returns, in shards.
   double inputs = 0;
   double outputs = 0;
   int patches = 1;
@@ -22,6 +23,7 @@ struct Burden {
   void add(const Burden& other, int times) {
     for (std::size_t worker = 0; worker < work.size(); ++worker) {
       work[worker] += times * other.work[worker];
+      room[worker] += times * other.room[worker];
     }
     inputs += times * other.inputs;
     outputs += times * other.outputs;
@@ -62,13 +64,42 @@ double duration(const std::vector<Burden>& rounds) {
   return soft_maximum(std::array{link, ended[1] + kLateOutputs * last.outputs});
 }
 
+/// By worker: the room of two rounds in a row with which its workspace mostly stays under four
+/// shards. No order of the rounds gets it under twice their mean.
+std::vector<double> room_limits(const std::vector<Burden>& rounds) {
+  constexpr double kRoomShards = 1.8;
+  std::vector<double> limits(rounds.front().room.size());
+  for (std::size_t worker = 0; worker < limits.size(); ++worker) {
+    for (const Burden& round : rounds) {
+      limits[worker] += 2 * round.room[worker] / static_cast<double>(rounds.size());
+    }
+    limits[worker] = std::max(limits[worker], kRoomShards);
+  }
+  return limits;
+}
+
+/// The shards over those limits.
+double crowding(const std::vector<Burden>& rounds, std::span<const double> limits) {
+  double excess = 0;
+  for (std::size_t round = 1; round < rounds.size(); ++round) {
+    for (std::size_t worker = 0; worker < limits.size(); ++worker) {
+      excess += std::max(
+          rounds[round - 1].room[worker] + rounds[round].room[worker] - limits[worker], 0.0);
+    }
+  }
+  return excess;
+}
+
 std::vector<Burden> patch_burdens(const Problem& problem, const Nodes& nodes, const Deal& deal) {
   const auto& [patches, assignment] = deal;
   const Work work = work_by_owner(problem, patches);
   Traffic traffic(problem, nodes, patches);
   const double pair = 1 / static_cast<double>(busiest(work, assignment) + 1);
   const double row = 1 / static_cast<double>(traffic.all_rows(assignment) + 1);
-  std::vector<Burden> burdens(work.size(), {std::vector<double>(problem.ranks())});
+  const double shard = static_cast<double>(problem.ranks()) /
+                       static_cast<double>(problem.tokens() * problem.shape().planes() + 1);
+  const std::vector<double> zeros(problem.ranks());
+  std::vector<Burden> burdens(work.size(), {zeros, zeros});
   for (int patch = 0; patch < std::ssize(work); ++patch) {
     Burden& burden = burdens[patch];
     for (int owner = 0; owner < problem.ranks(); ++owner) {
@@ -77,8 +108,13 @@ std::vector<Burden> patch_burdens(const Problem& problem, const Nodes& nodes, co
       burden.outputs +=
           worker == owner ? 0 : row * static_cast<double>(patches[patch].rows(problem, owner));
     }
-    burden.inputs =
-        row * static_cast<double>(traffic.patch_rows(patch, assignment[patch])) - burden.outputs;
+    std::int64_t all = 0;
+    for (const auto& [worker, owners] : owners_by_worker(assignment[patch])) {
+      const std::int64_t rows = traffic.rows(patch, worker, owners);
+      all += rows;
+      burden.room[worker] = shard * static_cast<double>(rows);
+    }
+    burden.inputs = row * static_cast<double>(all) - burden.outputs;
   }
   return burdens;
 }
@@ -97,7 +133,8 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
     return;
   }
   const std::vector<Burden> burdens = patch_burdens(problem, nodes, deal);
-  std::vector<Burden> totals(rounds.size(), {std::vector<double>(problem.ranks()), 0, 0, 0});
+  const std::vector<double> zeros(problem.ranks());
+  std::vector<Burden> totals(rounds.size(), {.work = zeros, .room = zeros, .patches = 0});
   std::vector<int> round_of(patches);
   for (int round = 0; round < std::ssize(rounds); ++round) {
     for (const int patch : rounds[round]) {
@@ -110,7 +147,12 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
     totals[round].add(burdens[patch], 1);
     round_of[patch] = round;
   };
-  double best = duration(totals);
+  // All rows of an island go to its home, where those of a mesh are spread over its workers.
+  const std::vector<double> limits =
+      has_islands(deal) ? room_limits(totals) : std::vector<double>();
+  constexpr double kCostOfShard = 0.02;
+  const auto cost = [&] { return duration(totals) + kCostOfShard * crowding(totals, limits); };
+  double best = cost();
   // Puts `patch` into a round and `other`, which may be the same, into the one that it left.
   const auto attempt = [&](int patch, int round, int other) {
     const int home = round_of[patch];
@@ -119,7 +161,7 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
     }
     move(other, home);
     move(patch, round);
-    const double tried = duration(totals);
+    const double tried = cost();
     if (tried < best - kLeastGain && totals[home].patches > 0) {
       best = tried;
     } else {

@@ -15,6 +15,10 @@ std::map<int, Ranks> group_owners(const std::vector<int>& workers, const GroupOf
 
 }  // namespace
 
+std::map<int, Ranks> owners_by_worker(const std::vector<int>& workers) {
+  return group_owners(workers, std::identity());
+}
+
 std::int64_t Traffic::rows(int patch, int worker, const Ranks& owners) {
   return weigh(patch, worker, owners, {});
 }
@@ -53,7 +57,7 @@ std::int64_t Traffic::network_rows(int patch, int node, const Ranks& owners) {
 
 std::int64_t Traffic::patch_rows(int patch, const std::vector<int>& workers) {
   std::int64_t total = 0;
-  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
+  for (const auto& [worker, owners] : owners_by_worker(workers)) {
     total += rows(patch, worker, owners);
   }
   return total;
@@ -69,7 +73,7 @@ std::int64_t Traffic::all_rows(const Assignment& assignment) {
 
 std::int64_t Traffic::price(int patch, const std::vector<int>& workers) {
   std::int64_t total = 0;
-  for (const auto& [worker, owners] : group_owners(workers, std::identity())) {
+  for (const auto& [worker, owners] : owners_by_worker(workers)) {
     total += worker_price(patch, worker, owners);
   }
   if (nodes_.count() > 1) {

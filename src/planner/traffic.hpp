@@ -8,6 +8,9 @@
 
 namespace seqweave::planner {
 
+/// `workers` is by owner.
+std::map<int, Ranks> owners_by_worker(const std::vector<int>& workers);
+
 /// Counts the rows that cross links when a worker fetches only the keys that it needs. Lists of
 /// owners are sorted.
 class Traffic {

@@ -241,7 +241,7 @@ TEST(Choice, OfTwoAlmostEqualTimesTakesTheOneThatSparesItsLink) {
   data.rates.host_memory_gb_per_s = 1000;
   data.rates.up_gb_per_s = data.rates.down_gb_per_s = 55;
   int close_calls = 0;
-  for (int rate = 49; rate <= 54; ++rate) {
+  for (int rate = 40; rate <= 54; ++rate) {
     data.rates.duplex_gb_per_s = rate;
     const Topology topology = finish_topology(data);
     const auto timeline = [&](Strategy strategy) {

@@ -178,3 +178,18 @@ class Call:
                 compare(*self.expected, *self.join(results))
         except AssertionError as error:
             raise AssertionError(str(self)) from error
+
+
+class FramedCall(Call):
+    """Most heads attend within frames, whose borders are not those of the shards."""
+
+    def draw_mask(self, draw):
+        self.kind, self.order = "static", None
+        self.options["strategy"] = draw.choice(["hybrid", "hybrid", "auto"])
+        side = draw.choice([40, 64, 128] if self.device.type == "cuda" else [5, 16])
+        self.block = (side, side)
+        blocks = -(-self.tokens // side)
+        counts = torch.tensor([draw.choice([1, 3, 5, 7]) for _ in range(self.qkv[0].shape[2])])
+        frames = torch.arange(blocks) * counts[:, None] // blocks
+        self.keep = (frames[:, :, None] == frames[:, None])[None]
+        self.mask = seqweave.BlockMask.from_dense(self.keep, self.block)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 import seqweave
 from conftest import needs_gpu
 from processes import run_ranks
-from random_calls import Call
+from random_calls import Call, FramedCall
 from random_strides import StridedCall
 from support import local_groups, on_ranks
 
@@ -39,7 +39,7 @@ def check(calls, results_by_rank):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [Call, StridedCall])
+@pytest.mark.parametrize("kind", [Call, StridedCall, FramedCall])
 def test_on_threads(device, seed, kind):
     draw = random.Random(seed)
     ranks = draw.choice([1, 2, 3, 4, 4, 6, 8])
@@ -72,7 +72,9 @@ def run_all_seeds(device, transport, node_size, seeds):
     node = dist.get_rank() // node_size
     with seqweave.Group(device=device, transport=transport, node=node) as group:
         for seed in seeds:
-            calls = draw_calls(seed, group.size, group.device)
+            calls = draw_calls(
+                seed, group.size, group.device, FramedCall if seed % 3 == 2 else Call
+            )
             bound = [call.bind(group) for call in calls]
             results = [make() for make in bound]
             by_rank = [None] * group.size if group.rank == 0 else None

@@ -14,8 +14,9 @@ constexpr std::int64_t kFastestLinkPrice = 64;
 
 Tariff::Prices link_prices(const Topology& topology) {
   return [&topology, sockets = number_sockets(topology.data())](int sender, int receiver) {
-    // All GPUs share the link between sockets, which one pair's rate does not show.
-    const double least = sockets[sender] == sockets[receiver] ? 0 : 2;
+    // All GPUs share the link between sockets, which one pair's rate does not show. At the planner's
+    // price of 2, islands often get homes whose work must then be evened out across it.
+    const double least = sockets[sender] == sockets[receiver] ? 0 : 3;
     return std::llround(kFastestLinkPrice * std::max(topology.cost(sender, receiver), least));
   };
 }

@@ -15,7 +15,9 @@ struct Change {
 /// The ranks' tokens and work, against their bounds.
 class Balance {
  public:
-  Balance(const Graph& graph, int ranks, const Owners& owners) : graph_(graph), loads_(ranks) {
+  Balance(const Graph& graph, const Tariff& tariff, const Owners& owners)
+      : graph_(graph), loads_(tariff.ranks()) {
+    const int ranks = tariff.ranks();
     // Dealing the largest unit to the emptiest rank shows how even the units let tokens be.
     std::vector<std::int64_t> sizes;
     for (int unit = 0; unit < graph.size(); ++unit) {
@@ -28,7 +30,9 @@ class Balance {
     for (const std::int64_t size : sizes) {
       *std::ranges::min_element(dealt) += size;
     }
-    fewest_tokens_ = std::min(std::ranges::min(dealt), graph.tokens * 95 / 100 / ranks);
+    // Peers that write unequal shards drift apart, and then queue for one receiver.
+    const std::int64_t least_percent = tariff.has_peer_access() ? 99 : 95;
+    fewest_tokens_ = std::min(std::ranges::min(dealt), graph.tokens * least_percent / 100 / ranks);
     most_tokens_ = std::max(std::ranges::max(dealt), graph.tokens * 101 / 100 / ranks);
     most_work_ = std::max(Graph::kTotalWork * 103 / 100 / ranks,
                           Graph::kTotalWork * most_tokens_ / graph.tokens + 1);
@@ -103,7 +107,7 @@ Candidate anneal(const Graph& graph, const Tariff& tariff, Owners owners, std::i
   // What balance is worth by the last step, in rows for each token of excess.
   constexpr double kBalanceWorth = 400;
 
-  Balance balance(graph, tariff.ranks(), owners);
+  Balance balance(graph, tariff, owners);
   Ledger ledger(graph, tariff, std::move(owners));
   Candidate best{ledger.owners(), balance.excess(), ledger.objective()};
   std::int64_t excess = best.excess;

@@ -14,11 +14,23 @@ constexpr std::int64_t kFastestLinkPrice = 64;
 
 Tariff::Prices link_prices(const Topology& topology) {
   return [&topology, sockets = number_sockets(topology.data())](int sender, int receiver) {
-    // All GPUs share the link between sockets, which one pair's rate does not show. At the planner's
-    // price of 2, islands often get homes whose work must then be evened out across it.
+    // All GPUs share the link between sockets, which one pair's rate does not show. At the
+    // planner's price of 2, islands often get homes whose work must then be evened out across it.
     const double least = sockets[sender] == sockets[receiver] ? 0 : 3;
     return std::llround(kFastestLinkPrice * std::max(topology.cost(sender, receiver), least));
   };
+}
+
+bool any_peers(const TopologyData& data) {
+  for (int sender = 0; sender < data.ranks(); ++sender) {
+    for (int receiver = 0; receiver < data.ranks(); ++receiver) {
+      if (data.connection(sender, receiver).peer_access &&
+          data.sites[sender].device != data.sites[receiver].device) {
+        return true;
+      }
+    }
+  }
+  return false;
 }
 
 /// All the ranks, unless the nodes are equal runs of them.
@@ -51,7 +63,9 @@ double Traffic::objective(std::int64_t runs, double share) const {
 
 Tariff::Tariff(int ranks, const std::optional<Topology>& topology)
     : Tariff(ranks, topology ? link_prices(*topology) : prices_by_half(ranks, kFastestLinkPrice),
-             topology ? node_size(*topology) : ranks) {}
+             topology ? node_size(*topology) : ranks) {
+  has_peer_access_ = topology && any_peers(topology->data());
+}
 
 Tariff Tariff::of_unknown_machine(int ranks) {
   constexpr int kMostRanksOnOneSocket = 4;

@@ -146,6 +146,12 @@ def test_a_topology_keeps_traffic_off_the_slow_links():
     assert rows_moved(held.view(2, 2, -1).sum(1), keep) == 0
 
 
+def test_shards_are_as_even_as_blocks_allow_where_peers_write_to_each_other():
+    mask = masks.sliding_tile((5, 6, 10), (1, 1, 1), [(1, 6, 10)])
+    placement = place(mask, 8, topology=Topology.preset("nvswitch"))
+    assert {len(shard) for shard in shards(placement)} == {37, 38}
+
+
 def test_is_the_same_on_every_machine():
     mask = masks.sliding_tile((4, 6, 6), (1, 1, 1), [(3, 3, 1), (1, 3, 3), (4, 1, 1)])
     digest = hashlib.sha256(json.dumps(shards(place(mask, 4))).encode()).hexdigest()

@@ -125,8 +125,8 @@ void Tariff::add(std::span<const std::int64_t> charges, std::optional<std::int64
                      : alone;
   for (int mesh = 1; mesh < meshes() - (has_nodes ? 1 : 0); ++mesh) {
     const int size = group_sizes_[mesh];
-    least = std::min(least, static_cast<double>(charges[mesh]) / size +
-                                (has_nodes && node_size_ % size == 0 ? crossing : 0));
+    least = std::min(
+        least, static_cast<double>(charges[mesh]) / size + (node_size_ % size == 0 ? crossing : 0));
   }
   // A token is two rows: its key and value, or its query and output.
   const double scale = 2 * weight / kFastestLinkPrice;

@@ -38,6 +38,14 @@ std::int64_t busiest(const Work& work, const Assignment& assignment) {
   return std::ranges::max(loads);
 }
 
+double mean_load(const Work& work, int ranks) {
+  double mean = 0;
+  for (const auto& row : work) {
+    mean += static_cast<double>(std::reduce(row.begin(), row.end())) / ranks;
+  }
+  return mean;
+}
+
 bool has_islands(const Deal& deal) {
   return std::ranges::any_of(deal.patches,
                              [](const Patch& patch) { return patch.island != nullptr; });

@@ -28,6 +28,9 @@ Work work_by_owner(const Problem& problem);
 /// The most pairs that one worker gets.
 std::int64_t busiest(const Work& work, const Assignment& assignment);
 
+/// What each worker would get if all got the same.
+double mean_load(const Work& work, int ranks);
+
 /// Patches, and who attends them.
 struct Deal {
   Patches patches;

@@ -31,12 +31,8 @@ class Table {
         step_(step),
         everything_{0, problem.text().end} {}
 
-  void add(const Residency::Operands& operands, Address flags) {
-    if (operands.queries.empty()) {
-      return;
-    }
-    const int plane = operands.queries.front().first->plane;
-    const TokenSet* const island = residency_.island(operands.queries.front().first->patch);
+  void add(const Patch& patch, const Residency::Operands& operands, Address flags) {
+    const int plane = patch.plane;
     find_sources(operands, plane, flags);
     const Pattern& pattern = problem_.pattern(plane);
     std::map<std::int32_t, KeyList> lists;  // By set of keys.
@@ -51,9 +47,9 @@ class Table {
     for (const Residency::QuerySpan span : operands.queries) {
       const Queries& queries = *span.first;
       if (queries.owner == kText) {
-        const auto keys = island != nullptr ? island->ranges() : std::span(&everything_, 1);
+        const auto keys = patch.island ? patch.island->tokens.ranges() : std::span(&everything_, 1);
         add_queries(queries, 0, span.layout->rows(), add_keys(keys, false), {});
-      } else if (island != nullptr && is_in_place(problem_, queries)) {
+      } else if (patch.island && is_in_place(problem_, queries)) {
         for_each_overlap(
             span.layout->tokens().ranges(), pattern.bands(),
             [&](TokenRange run, auto band) { add_among_others(queries, run, keys_of(band)); });
@@ -221,7 +217,7 @@ void add_attend(plan::Builder& builder, const Problem& problem, const Residency&
     }
   }
   for (std::size_t task = 0; task < tasks.size(); ++task) {
-    table.add(residency.operands(step, worker, task), flags);
+    table.add(residency.patch(tasks[task].patch), residency.operands(step, worker, task), flags);
   }
   table.finish(builder, worker);
 }

@@ -2,7 +2,6 @@
 
 #include <iterator>
 #include <limits>
-#include <numeric>
 #include <set>
 
 namespace seqweave::planner {
@@ -36,11 +35,8 @@ Balancer::Balancer(const Problem& problem, const Nodes& nodes, const Work& work,
       jobs_(problem.ranks()),
       node_jobs_(nodes.count()),
       loads_(problem.ranks()),
-      node_loads_(nodes.count()) {
-  for (const auto& row : work) {
-    mean_load_ += static_cast<double>(std::reduce(row.begin(), row.end())) / problem.ranks();
-  }
-}
+      node_loads_(nodes.count()),
+      mean_load_(planner::mean_load(work, problem.ranks())) {}
 
 std::int64_t Balancer::work(const Share& share) const {
   std::int64_t total = 0;

@@ -57,7 +57,7 @@ class Balancer {
   std::vector<Jobs> node_jobs_;
   std::vector<std::int64_t> loads_;
   std::vector<std::int64_t> node_loads_;
-  double mean_load_ = 0;
+  double mean_load_;
   std::int64_t cap_ = 0;
   std::int64_t effort_ = 0;  ///< What `level` has left; counted, so that all ranks stop alike.
 };

@@ -119,8 +119,11 @@ class Search {
     std::vector<Share> shares;
     for (int index = 0; index < std::ssize(work_); ++index) {
       const Patch& patch = traffic_.patches()[index];
-      for (const Ranks& group :
-           patch.island ? std::vector(1, patch.island->holders()) : meshes.at(patch.kind).groups) {
+      if (patch.island) {
+        shares.push_back({index, patch.island->holders()});
+        continue;
+      }
+      for (const Ranks& group : meshes.at(patch.kind).groups) {
         shares.push_back({index, group});
       }
     }
@@ -129,7 +132,6 @@ class Search {
     balancer.level(kWanted, false);
     balancer.level(kTolerated, true);
     balancer.level(kWanted, false);
-    mean_load_ = balancer.mean_load();
     Deal made = {traffic_.patches(), balancer.assignment()};
     for (std::size_t index = 0; index < made.patches.size(); ++index) {
       follow_home(made.patches[index], made.assignment[index]);
@@ -137,14 +139,13 @@ class Search {
     return made;
   }
 
-  /// Follows `deal`.
   Standing standing(const Assignment& assignment) {
     std::int64_t price = 0;
     for (int patch = 0; patch < std::ssize(assignment); ++patch) {
       price += traffic_.price(patch, assignment[patch]);
     }
     const auto most = static_cast<double>(busiest(work_, assignment));
-    return {std::max(most, kTolerated * mean_load_), price, most};
+    return {std::max(most, kTolerated * mean_load(work_, problem_.ranks())), price, most};
   }
 
  private:
@@ -152,7 +153,6 @@ class Search {
   const Nodes& nodes_;
   Work work_;
   Traffic traffic_;
-  double mean_load_ = 0;
 };
 
 }  // namespace

@@ -91,10 +91,7 @@ class Residency {
   /// All of an owner's tokens, as its tensors hold them.
   const TokenLayout& shard(int owner) const { return layouts_[owner + 1]; }
 
-  /// All tokens of a patch, or null if it is a whole plane.
-  const TokenSet* island(int patch) const {
-    return patches_[patch].island ? &patches_[patch].island->tokens : nullptr;
-  }
+  const Patch& patch(int index) const { return patches_[index]; }
 
   /// The workers that attend a plane's text queries, once for each patch in which they do.
   const std::vector<int>& text_workers(int plane) const { return text_workers_[plane]; }

@@ -11,6 +11,13 @@ Ranks owners_in(const std::vector<Ranks>& by_slice, Slices slices) {
   return found;
 }
 
+std::vector<Ranks> holders_among(std::vector<Ranks> by_slice, const Island& island) {
+  for (Ranks& owners : by_slice) {
+    std::erase_if(owners, [&](int owner) { return island.rows[owner] == 0; });
+  }
+  return by_slice;
+}
+
 }  // namespace
 
 Tiler::Tiler(const Problem& problem, const Deal& deal, int slices,
@@ -55,12 +62,10 @@ bool Tiler::covers_text(int patch, int worker) const {
 
 void Tiler::add_job(int patch, int worker, const Tiling& tiling, std::span<Step* const> steps,
                     Schedule& schedule) const {
-  std::vector<Ranks> all = owners_[worker];
-  if (const auto& island = deal_.patches[patch].island) {
-    for (Ranks& owners : all) {
-      std::erase_if(owners, [&](int owner) { return island->rows[owner] == 0; });
-    }
-  }
+  const auto& island = deal_.patches[patch].island;
+  const std::vector<Ranks> holders =
+      island ? holders_among(owners_[worker], *island) : std::vector<Ranks>();
+  const std::vector<Ranks>& all = island ? holders : owners_[worker];
   std::vector<Ranks> attended = all;
   for (Ranks& owners : attended) {
     std::erase_if(owners, [&](int owner) { return deal_.assignment[patch][owner] != worker; });

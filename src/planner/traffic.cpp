@@ -55,18 +55,12 @@ std::int64_t Traffic::network_rows(int patch, int node, const Ranks& owners) {
   return 2 * tokens;
 }
 
-std::int64_t Traffic::patch_rows(int patch, const std::vector<int>& workers) {
-  std::int64_t total = 0;
-  for (const auto& [worker, owners] : owners_by_worker(workers)) {
-    total += rows(patch, worker, owners);
-  }
-  return total;
-}
-
 std::int64_t Traffic::all_rows(const Assignment& assignment) {
   std::int64_t total = 0;
   for (int patch = 0; patch < std::ssize(assignment); ++patch) {
-    total += patch_rows(patch, assignment[patch]);
+    for (const auto& [worker, owners] : owners_by_worker(assignment[patch])) {
+      total += rows(patch, worker, owners);
+    }
   }
   return total;
 }

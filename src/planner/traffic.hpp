@@ -28,8 +28,7 @@ class Traffic {
   /// Those that cross the network when ranks of one node do so between them.
   std::int64_t network_rows(int patch, int node, const Ranks& owners);
 
-  /// Of all workers, which are listed by owner.
-  std::int64_t patch_rows(int patch, const std::vector<int>& workers);
+  /// Of all workers and patches.
   std::int64_t all_rows(const Assignment& assignment);
 
   /// The rows of a patch, weighted by their links. `workers` is by owner.

@@ -9,25 +9,22 @@ namespace {
 
 device::Memory borrowed(std::byte* data) { return {device::Memory(), data}; }
 
-/// Device memory is scarce and quick to get, so arenas grow exactly. Pinning can take a second, and
-/// each mask of a model would make another rank's staging memory a little too small. So when any
-/// of that grows again, all of it takes the largest need, with room to spare.
-std::vector<plan::Footprint> enlarge(std::vector<plan::Footprint> capacities,
-                                     const std::vector<plan::Footprint>& needs) {
-  const auto suffices = [](const plan::Footprint& capacity, const plan::Footprint& need) {
-    return capacity.staging_bytes == 0 || need.staging_bytes <= capacity.staging_bytes;
+/// Each mask of a model would make another rank's memory a little too small. So when one kind of
+/// memory has to grow again, every rank that has any takes the largest need and `spare_percent`.
+void enlarge(std::vector<plan::Footprint>& capacities, const std::vector<plan::Footprint>& needs,
+             std::int64_t plan::Footprint::* kind, int spare_percent) {
+  const auto suffices = [](std::int64_t capacity, std::int64_t need) {
+    return capacity == 0 || need <= capacity;
   };
-  const std::int64_t most_bytes =
-      std::ranges::max(needs, {}, &plan::Footprint::staging_bytes).staging_bytes;
-  const std::int64_t least_bytes =
-      std::ranges::equal(capacities, needs, suffices) ? 0 : most_bytes + most_bytes / 4;
+  const std::int64_t most_bytes = std::ranges::max(needs, {}, kind).*kind;
+  const std::int64_t least_bytes = std::ranges::equal(capacities, needs, suffices, kind, kind)
+                                       ? 0
+                                       : most_bytes * (100 + spare_percent) / 100;
   for (std::size_t rank = 0; rank < needs.size(); ++rank) {
-    auto& [arena_bytes, staging_bytes] = capacities[rank];
-    arena_bytes = std::max(arena_bytes, needs[rank].arena_bytes);
-    staging_bytes = std::max(staging_bytes, needs[rank].staging_bytes);
-    staging_bytes = staging_bytes == 0 ? 0 : std::max(staging_bytes, least_bytes);
+    std::int64_t& bytes = capacities[rank].*kind;
+    bytes = std::max(bytes, needs[rank].*kind);
+    bytes = bytes == 0 ? 0 : std::max(bytes, least_bytes);
   }
-  return capacities;
 }
 
 }  // namespace
@@ -82,7 +79,10 @@ bool Workspace::fits(const std::vector<plan::Footprint>& footprints) const {
 
 void Workspace::grow(const std::vector<plan::Footprint>& footprints) {
   const int self = board_.rank();
-  std::vector<plan::Footprint> wanted = enlarge(capacities_, footprints);
+  std::vector<plan::Footprint> wanted = capacities_;
+  // Device memory is scarce and quick to get, while pinning can take a second.
+  enlarge(wanted, footprints, &plan::Footprint::arena_bytes, 0);
+  enlarge(wanted, footprints, &plan::Footprint::staging_bytes, 25);
   std::vector<device::Memory> kept(board_.size());
   for (int rank = 0; rank < board_.size(); ++rank) {
     if (wanted[rank].staging_bytes == capacities_[rank].staging_bytes) {

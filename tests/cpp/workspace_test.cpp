@@ -30,12 +30,23 @@ TEST(Workspace, StagingMemoryOutlivesTheGrowthOfAnArena) {
     workspace.grow({{100, 1000}, {100, 2000}, {100, 3000}});
     *workspace.resolve({rank, Space::Staging, 999}) = static_cast<std::byte>(rank + 1);
     workspace.grow({{100, 1000}, {500, 10}, {50, 3000}});
-    EXPECT_EQ(workspace.own().arena_bytes, rank == 1 ? 500 : 100);
+    EXPECT_EQ(workspace.own().arena_bytes, 500);
     EXPECT_EQ(workspace.own().staging_bytes, 1000 * (rank + 1));
     for (int owner = 0; owner < board.size(); ++owner) {
       EXPECT_EQ(static_cast<int>(*workspace.resolve({owner, Space::Staging, 999})), owner + 1);
       EXPECT_EQ(workspace.handles()[owner].staging.process, transport::process_token());
     }
+  });
+}
+
+TEST(Workspace, ArenasThatGrowAgainTakeTheLargestNeedOnEveryRankThatHasOne) {
+  on_staged_ranks([](int rank, Workspace& workspace, runtime::Board&) {
+    workspace.grow({{300, 10}, {100, 10}, {0, 10}});
+    workspace.grow({{300, 20}, {100, 10}, {0, 10}});
+    EXPECT_EQ(workspace.own().arena_bytes, (std::array{300, 100, 0}[rank]));
+    workspace.grow({{250, 10}, {101, 10}, {0, 10}});
+    EXPECT_EQ(workspace.own().arena_bytes, (std::array{300, 250, 0}[rank]));
+    EXPECT_TRUE(workspace.fits({{100, 10}, {250, 10}, {0, 10}}));
   });
 }
 

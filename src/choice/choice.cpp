@@ -67,6 +67,33 @@ planner::Planned write(const Prospect& prospect) {
              : prospect.planner.write(prospect.schedule);
 }
 
+Trial try_planner(const planner::Planner& planner, const Topology& topology) {
+  Trial trial = simulated(planner.plan(), topology);
+  const std::optional<Baseline> baseline = find_baseline(planner, trial);
+  std::optional<Trial> finer = baseline ? refine(*baseline, topology) : std::nullopt;
+  return std::move(finer).value_or(std::move(trial));
+}
+
+/// Islands are chosen by their bytes, and make the workers' waves uneven. Where ranks queue for a
+/// link between sockets or nodes, that can cost more than the bytes save.
+void try_without_islands(const planner::Planner& planner, const Fabric& fabric,
+                         const Topology& topology, Trial& best) {
+  const Problem& problem = planner.problem();
+  const bool has_sockets =
+      std::ranges::adjacent_find(fabric.sockets, std::not_equal_to()) != fabric.sockets.end();
+  const auto whole = has_sockets && is_refinable(problem, planner.settings())
+                         ? planner.without_islands()
+                         : std::nullopt;
+  if (!whole || least_seconds(problem, fabric, topology.data(), whole->schedule()) >=
+                    (1 - kLeastGain) * best.timeline.seconds) {
+    return;
+  }
+  if (Trial trial = try_planner(*whole, topology);
+      Costs::of(problem, trial).beat(Costs::of(problem, best))) {
+    best = std::move(trial);
+  }
+}
+
 Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topology& topology,
                      const planner::Settings& settings) {
   const std::vector<Prospect> prospects =
@@ -104,6 +131,9 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
     if (finer && Costs::of(problem, *finer).beat(Costs::of(problem, *best))) {
       best = std::move(finer);
     }
+  }
+  for (const Prospect& prospect : prospects) {
+    try_without_islands(prospect.planner, fabric, topology, *best);
   }
   if (best->planned.plan.operations.empty()) {
     best->planned = write(*chosen);
@@ -153,10 +183,9 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
     return try_candidates(problem, fabric, topology, settings);
   }
   const planner::Planner planner(problem, fabric, settings);
-  Trial trial = simulated(planner.plan(), topology);
-  const std::optional<Baseline> baseline = find_baseline(planner, trial);
-  std::optional<Trial> finer = baseline ? refine(*baseline, topology) : std::nullopt;
-  return std::move(finer).value_or(std::move(trial));
+  Trial trial = try_planner(planner, topology);
+  try_without_islands(planner, fabric, topology, trial);
+  return trial;
 }
 
 std::optional<std::string> advise_fewer_ranks(const Problem& problem,

@@ -157,7 +157,7 @@ class Search {
 
 }  // namespace
 
-Deal deal_hybrid(const Problem& problem, const Nodes& nodes) {
+Deal deal_hybrid(const Problem& problem, const Nodes& nodes, Cutting cutting) {
   const Patches planes = whole_planes(problem);
   Search whole(problem, nodes, planes);
   const Meshes meshes = cheapest_meshes(problem, nodes, whole.traffic());
@@ -176,7 +176,8 @@ Deal deal_hybrid(const Problem& problem, const Nodes& nodes) {
   std::vector<Search::Standing> standings;
   std::ranges::transform(candidates, std::back_inserter(standings),
                          [&](const Deal& deal) { return whole.standing(deal.assignment); });
-  if (const Patches patches = cut_planes(problem, nodes, meshes); patches != planes) {
+  const Patches patches = cutting == Cutting::None ? planes : cut_planes(problem, nodes, meshes);
+  if (patches != planes) {
     Search cut(problem, nodes, patches);
     standings.push_back(cut.standing(candidates.emplace_back(cut.deal(meshes)).assignment));
   }

@@ -66,7 +66,7 @@ Assignment assign_planes(const Problem& problem, const Nodes& nodes, const Setti
 Deal make_deal(const Problem& problem, const Nodes& nodes, Settings settings) {
   complete_degrees(settings, problem.ranks());
   return settings.strategy == Strategy::Hybrid
-             ? deal_hybrid(problem, nodes)
+             ? deal_hybrid(problem, nodes, Cutting::IntoIslands)
              : Deal{whole_planes(problem), assign_planes(problem, nodes, settings)};
 }
 
@@ -142,11 +142,22 @@ std::string to_string(Strategy strategy) {
 void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ranks); }
 
 Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings)
+    : Planner(problem, fabric, settings, make_deal(problem, Nodes(fabric), settings)) {}
+
+Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deal deal)
     : problem_(&problem),
       fabric_(&fabric),
       settings_(settings),
-      deal_(make_deal(problem, Nodes(fabric), settings)),
+      deal_(std::move(deal)),
       prunes_(prunes(problem, settings.strategy, deal_)) {}
+
+std::optional<Planner> Planner::without_islands() const {
+  if (!has_islands(deal_)) {
+    return std::nullopt;
+  }
+  return Planner(problem(), *fabric_, settings_,
+                 deal_hybrid(problem(), Nodes(*fabric_), Cutting::None));
+}
 
 Schedule Planner::schedule(int squeeze) const { return schedule_on(*fabric_, squeeze); }
 

@@ -50,6 +50,9 @@ class Planner {
   const Problem& problem() const { return *problem_; }
   const Settings& settings() const { return settings_; }
 
+  /// Another for `Hybrid`, if this one cuts planes into islands.
+  std::optional<Planner> without_islands() const;
+
   /// The cheap first half of `plan`; `write` is the second. `squeeze` is for the torus.
   Schedule schedule(int squeeze = 0) const;
 
@@ -63,6 +66,8 @@ class Planner {
   Planned plan() const;
 
  private:
+  Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deal deal);
+
   Schedule schedule_on(const Fabric& fabric, int squeeze) const;
 
   const Problem* problem_;

@@ -98,6 +98,34 @@ TEST(Refinement, AWorkspaceUnderFourShardsStaysSo) {
   EXPECT_LT(layer.workspace_shards(layer.chosen({Strategy::Ulysses})), 4);
 }
 
+/// Time and bytes of the plan that is chosen, over those of `hybrid` with its islands.
+std::pair<double, double> over_islands(const std::vector<masks::Extent>& shapes,
+                                       Strategy strategy) {
+  const Topology topology = Topology::preset("pcie4", 8, 1, "rtx4090");
+  Fabric fabric = Fabric::uniform(8, topology.data().sites.front().processors, Route::Staged);
+  fabric.sockets = number_sockets(topology.data());
+  const Case layer = hunyuan_layer(8, shapes);
+  EXPECT_TRUE(is_cut_into_islands(layer, fabric));
+  const Problem problem = layer.problem();
+  const choice::Trial islands =
+      choice::simulated(planner::make_plan(problem, fabric, {Strategy::Hybrid}), topology);
+  const choice::Trial chosen = choice::try_strategy(problem, fabric, topology, {strategy});
+  verify::verify(problem, chosen.planned.plan);
+  return {chosen.timeline.seconds / islands.timeline.seconds,
+          static_cast<double>(bytes_moved(chosen.planned.plan)) /
+              static_cast<double>(bytes_moved(islands.planned.plan))};
+}
+
+TEST(Refinement, IslandsGiveWayOnlyWhereSocketsMakeThemSlower) {
+  for (const Strategy strategy : {Strategy::Hybrid, Strategy::Auto}) {
+    const auto [time, bytes] = over_islands({{5, 6, 1}, {1, 5, 7}}, strategy);
+    EXPECT_LT(time, 0.9);
+    EXPECT_GT(bytes, 1.1);
+  }
+  // Without its islands, this layer would move 40% more.
+  EXPECT_LT(over_islands({{1, 6, 10}}, Strategy::Hybrid).second, 1.01);
+}
+
 TEST(Refinement, EveryFinerScheduleIsProvedAndMovesTheSameBytes) {
   int proved = 0;
   for (std::uint64_t seed = 0; seed < 40; ++seed) {

@@ -148,10 +148,8 @@ std::int64_t Case::kept_pairs() const {
   return kept;
 }
 
-Case hunyuan_layer(int ranks) {
+Case hunyuan_layer(int ranks, const std::vector<masks::Extent>& shapes) {
   Case layer = Case::even(ranks, 0, 24, 128);
-  const std::array<masks::Extent, 5> shapes = {
-      {{5, 3, 3}, {1, 6, 10}, {3, 3, 5}, {5, 1, 10}, {5, 6, 1}}};
   std::vector<masks::Extent> windows(24);
   for (std::size_t head = 0; head < windows.size(); ++head) {
     windows[head] = shapes[head % shapes.size()];

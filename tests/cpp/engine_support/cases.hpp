@@ -55,8 +55,10 @@ struct Case {
   }
 };
 
-/// HunyuanVideo's shape with sliding tiles, in consecutive shards. It has no `keep`.
-Case hunyuan_layer(int ranks);
+/// HunyuanVideo's shape with sliding tiles, in consecutive shards. The heads take the windows of
+/// `shapes` in turn. It has no `keep`.
+Case hunyuan_layer(int ranks, const std::vector<masks::Extent>& shapes = {
+                                  {5, 3, 3}, {1, 6, 10}, {3, 3, 5}, {5, 1, 10}, {5, 6, 1}});
 
 /// Whether `hybrid` cuts any plane.
 bool is_cut_into_islands(const Case& given, const Fabric& fabric);

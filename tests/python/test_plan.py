@@ -14,7 +14,7 @@ import torch
 import seqweave
 from conftest import needs_gpu
 from seqweave import BlockMask, Placement, Topology, masks
-from support import check, local_groups, qkv, sharded, tile_windows
+from support import check, cuts, even_sizes, local_groups, on_ranks, qkv, sharded, tile_windows
 from test_cli import PROGRAM
 from test_topology import PATHS, PEERS
 
@@ -99,15 +99,25 @@ def test_a_group_knows_its_sockets_and_cuts_heads_into_frames(device):
     fields = json.loads(two_sockets.to_json())
     for rank in fields["ranks"]:
         rank["socket"] = 0
+    transport = "auto" if device.type == "cpu" else "staged"
+    parts = cuts(even_sizes(300, 8))
+
+    def bytes_received(group):
+        # Without log-sum-exps, as in a plan: their transfers can tip the choice of islands.
+        group.attention(*(x[:, parts[group.rank]] for x in tensors), **options)
+        return group.stats().bytes_received
+
     moved = []
     for topology in (two_sockets, Topology.from_json(json.dumps(fields))):
         with local_groups(device, 8, topology=topology) as groups:
             out, lse = sharded(groups, *tensors, **options)
-            moved.append(sum(group.stats().bytes_received for group in groups))
+            moved.append(sum(on_ranks(groups, bytes_received)))
         check(out, *tensors, allowed=tile_windows(*layout), lse=lse)
-        plan = seqweave.plan(tokens=300, heads=12, head_dim=64, topology=topology, **options)
-        assert 0 <= moved[-1] - plan.bytes_moved <= 4 * 300 * 12
-    assert abs(moved[0] - moved[1]) > 4 * 300 * 12
+        plan = seqweave.plan(
+            tokens=300, heads=12, head_dim=64, topology=topology, transport=transport, **options
+        )
+        assert moved[-1] == plan.bytes_moved
+    assert moved[0] != moved[1]
 
 
 def test_a_finer_plan_of_another_strategy_must_pay_for_its_memory_and_host_time():

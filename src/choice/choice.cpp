@@ -67,8 +67,13 @@ planner::Planned write(const Prospect& prospect) {
              : prospect.planner.write(prospect.schedule);
 }
 
-Trial try_planner(const planner::Planner& planner, const Topology& topology) {
-  Trial trial = simulated(planner.plan(), topology);
+bool could_beat(double least_seconds, const Trial& best) {
+  return least_seconds < (1 - kLeastGain) * best.timeline.seconds;
+}
+
+/// A trial of the planner's first plan, or of a finer one that pays.
+Trial refined(const planner::Planner& planner, planner::Planned first, const Topology& topology) {
+  Trial trial = simulated(std::move(first), topology);
   const std::optional<Baseline> baseline = find_baseline(planner, trial);
   std::optional<Trial> finer = baseline ? refine(*baseline, topology) : std::nullopt;
   return std::move(finer).value_or(std::move(trial));
@@ -84,11 +89,14 @@ void try_without_islands(const planner::Planner& planner, const Fabric& fabric,
   const auto whole = has_sockets && is_refinable(problem, planner.settings())
                          ? planner.without_islands()
                          : std::nullopt;
-  if (!whole || least_seconds(problem, fabric, topology.data(), whole->schedule()) >=
-                    (1 - kLeastGain) * best.timeline.seconds) {
+  if (!whole) {
     return;
   }
-  if (Trial trial = try_planner(*whole, topology);
+  const planner::Schedule schedule = whole->schedule();
+  if (!could_beat(least_seconds(problem, fabric, topology.data(), schedule), best)) {
+    return;
+  }
+  if (Trial trial = refined(*whole, whole->write(schedule), topology);
       Costs::of(problem, trial).beat(Costs::of(problem, best))) {
     best = std::move(trial);
   }
@@ -100,13 +108,10 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
       find_prospects(problem, fabric, topology.data(), settings);
   std::optional<Trial> best;
   double fastest_seconds = std::numeric_limits<double>::max();
-  const auto could_win = [&](double least_seconds) {
-    return !best || least_seconds < (1 - kLeastGain) * best->timeline.seconds;
-  };
   const Prospect* chosen = nullptr;
   std::vector<Baseline> baselines;
   for (const Prospect& prospect : prospects) {
-    if (!could_win(prospect.least_seconds)) {
+    if (best && !could_beat(prospect.least_seconds, *best)) {
       break;
     }
     if (best && is_large(best->planned.plan)) {
@@ -124,7 +129,7 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
   }
   std::ranges::stable_sort(baselines, {}, &Baseline::least_seconds);
   for (const Baseline& baseline : baselines) {
-    if (!could_win(baseline.least_seconds)) {
+    if (!could_beat(baseline.least_seconds, *best)) {
       break;
     }
     std::optional<Trial> finer = refine(baseline, topology);
@@ -183,7 +188,7 @@ Trial try_strategy(const Problem& problem, const Fabric& fabric, const Topology&
     return try_candidates(problem, fabric, topology, settings);
   }
   const planner::Planner planner(problem, fabric, settings);
-  Trial trial = try_planner(planner, topology);
+  Trial trial = refined(planner, planner.plan(), topology);
   try_without_islands(planner, fabric, topology, trial);
   return trial;
 }

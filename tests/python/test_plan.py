@@ -117,7 +117,7 @@ def test_a_group_knows_its_sockets_and_cuts_heads_into_frames(device):
             tokens=300, heads=12, head_dim=64, topology=topology, transport=transport, **options
         )
         assert moved[-1] == plan.bytes_moved
-    assert moved[0] != moved[1]
+    assert abs(moved[0] - moved[1]) > 4 * 300 * 12
 
 
 def test_a_finer_plan_of_another_strategy_must_pay_for_its_memory_and_host_time():

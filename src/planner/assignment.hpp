@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "planner/nodes.hpp"
@@ -35,6 +36,12 @@ double mean_load(const Work& work, int ranks);
 struct Deal {
   Patches patches;
   Assignment assignment;
+};
+
+/// What a strategy arrives at.
+struct Deals {
+  Deal best;
+  std::optional<Deal> without_islands;  ///< The best such, if `best` has islands.
 };
 
 /// Whether each plane has one worker.

@@ -1,6 +1,5 @@
 #include "planner/balancer.hpp"
 
-#include <iterator>
 #include <limits>
 #include <set>
 
@@ -13,15 +12,15 @@ const Ranks& job(const std::map<int, Ranks>& jobs, int patch) {
   return found == jobs.end() ? none : found->second;
 }
 
-Ranks with(const std::map<int, Ranks>& jobs, const Share& share) {
-  Ranks owners;
-  std::ranges::merge(job(jobs, share.patch), share.owners, std::back_inserter(owners));
+Ranks with(const Ranks& job, const Share& share) {
+  Ranks owners(job.size() + share.owners.size());
+  std::ranges::merge(job, share.owners, owners.begin());
   return owners;
 }
 
-Ranks without(const std::map<int, Ranks>& jobs, const Share& share) {
-  Ranks owners;
-  std::ranges::set_difference(job(jobs, share.patch), share.owners, std::back_inserter(owners));
+Ranks without(const Ranks& job, const Share& share) {
+  Ranks owners(job.size());
+  owners.erase(std::ranges::set_difference(job, share.owners, owners.begin()).out, owners.end());
   return owners;
 }
 
@@ -36,6 +35,8 @@ Balancer::Balancer(const Problem& problem, const Nodes& nodes, const Work& work,
       node_jobs_(nodes.count()),
       loads_(problem.ranks()),
       node_loads_(nodes.count()),
+      offers_(problem.ranks()),
+      extra_prices_(work.size()),
       mean_load_(planner::mean_load(work, problem.ranks())) {}
 
 std::int64_t Balancer::work(const Share& share) const {
@@ -48,18 +49,25 @@ std::int64_t Balancer::work(const Share& share) const {
 
 void Balancer::give(int worker, const Share& share) {
   for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
-    (*jobs)[share.patch] = with(*jobs, share);
+    (*jobs)[share.patch] = with(job(*jobs, share.patch), share);
   }
   loads_[worker] += work(share);
   node_loads_[nodes_.of(worker)] += work(share);
+  forget(worker, share.patch);
 }
 
 void Balancer::take(int worker, const Share& share) {
   for (Jobs* jobs : {&jobs_[worker], &node_jobs_[nodes_.of(worker)]}) {
-    (*jobs)[share.patch] = without(*jobs, share);
+    (*jobs)[share.patch] = without(job(*jobs, share.patch), share);
   }
   loads_[worker] -= work(share);
   node_loads_[nodes_.of(worker)] -= work(share);
+  forget(worker, share.patch);
+}
+
+void Balancer::forget(int worker, int patch) {
+  offers_[worker].clear();
+  extra_prices_[patch].clear();
 }
 
 void Balancer::level(double limit, bool may_cost_bytes) {
@@ -92,29 +100,37 @@ Assignment Balancer::assignment() const {
   return result;
 }
 
-/// What handing a share on adds to the price of the traffic.
+/// What handing one of a worker's offers on adds to the price of the traffic.
 std::int64_t Balancer::extra_price(int from, int to, const Share& share) {
   const int patch = share.patch;
-  const auto change = [&](auto rows, const std::vector<Jobs>& jobs, int giver, int taker) {
-    effort_ -=
-        200 + 20 * (std::ssize(job(jobs[giver], patch)) + std::ssize(job(jobs[taker], patch)));
-    return (traffic_.*rows)(patch, giver, without(jobs[giver], share)) +
-           (traffic_.*rows)(patch, taker, with(jobs[taker], share)) -
-           (traffic_.*rows)(patch, giver, job(jobs[giver], patch)) -
-           (traffic_.*rows)(patch, taker, job(jobs[taker], patch));
+  const Handover handover = {from, to, share.owners.empty() ? 0 : share.owners.front(),
+                             static_cast<int>(share.owners.size())};
+  const auto [entry, added] = extra_prices_[patch].try_emplace(handover);
+  const auto add = [&](std::int64_t weight, auto rows, const auto& jobs, int giver, int taker) {
+    const Ranks& givers = job(jobs[giver], patch);
+    const Ranks& takers = job(jobs[taker], patch);
+    effort_ -= 200 + 20 * (std::ssize(givers) + std::ssize(takers));
+    if (added) {
+      entry->second += weight * ((traffic_.*rows)(patch, giver, without(givers, share)) +
+                                 (traffic_.*rows)(patch, taker, with(takers, share)) -
+                                 (traffic_.*rows)(patch, giver, givers) -
+                                 (traffic_.*rows)(patch, taker, takers));
+    }
   };
-  const std::int64_t rows = change(&Traffic::worker_price, jobs_, from, to);
-  if (nodes_.of(from) == nodes_.of(to)) {
-    return rows;
+  add(1, &Traffic::worker_price, jobs_, from, to);
+  if (nodes_.of(from) != nodes_.of(to)) {
+    add(Traffic::kNetworkPrice, &Traffic::network_rows, node_jobs_, nodes_.of(from), nodes_.of(to));
   }
-  return rows + Traffic::kNetworkPrice *
-                    change(&Traffic::network_rows, node_jobs_, nodes_.of(from), nodes_.of(to));
+  return entry->second;
 }
 
-/// A worker's jobs, whole and by their first and last owners. Patches that look alike are offered
-/// once.
-std::vector<Share> Balancer::offers(int worker) const {
-  std::vector<Share> found;
+/// A worker's jobs, whole and by their first and last owners, and lastly an empty share. Patches
+/// that look alike are offered once.
+const std::vector<Share>& Balancer::offers(int worker) {
+  std::vector<Share>& found = offers_[worker];
+  if (!found.empty()) {
+    return found;
+  }
   std::set<std::pair<int, Ranks>> seen;
   for (const auto& [patch, owners] : jobs_[worker]) {
     if (owners.empty() || !seen.emplace(traffic_.patches()[patch].kind, owners).second) {
@@ -126,6 +142,7 @@ std::vector<Share> Balancer::offers(int worker) const {
       found.push_back({patch, {owners.end() - count, owners.end()}});
     }
   }
+  found.emplace_back();
   return found;
 }
 
@@ -150,10 +167,9 @@ std::optional<Balancer::Move> Balancer::best_move(int from, bool may_cost_bytes)
   };
   std::optional<Move> best;
   double best_rate = std::numeric_limits<double>::max();
-  const std::vector<Share> outs = offers(from);
+  const std::span outs = std::span(offers(from)).first(offers(from).size() - 1);
   for (const int to : receivers(from)) {
-    std::vector<Share> backs = offers(to);
-    backs.emplace_back();
+    const std::vector<Share>& backs = offers(to);
     std::vector<std::int64_t> back_work(backs.size());
     std::ranges::transform(backs, back_work.begin(), [&](const Share& back) { return work(back); });
     std::vector<std::optional<std::int64_t>> back_prices(backs.size());

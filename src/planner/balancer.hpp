@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 
@@ -43,9 +44,13 @@ class Balancer {
     Share back;
   };
 
+  /// The giver, the taker, and the first owner and the size of a share that is on offer.
+  using Handover = std::array<int, 4>;
+
   void take(int worker, const Share& share);
+  void forget(int worker, int patch);
   std::int64_t extra_price(int from, int to, const Share& share);
-  std::vector<Share> offers(int worker) const;
+  const std::vector<Share>& offers(int worker);
   Ranks receivers(int from) const;
   std::optional<Move> best_move(int from, bool may_cost_bytes);
 
@@ -57,6 +62,9 @@ class Balancer {
   std::vector<Jobs> node_jobs_;
   std::vector<std::int64_t> loads_;
   std::vector<std::int64_t> node_loads_;
+  // A move leaves most of these as they were.
+  std::vector<std::vector<Share>> offers_;                      ///< By worker; empty if unknown.
+  std::vector<std::map<Handover, std::int64_t>> extra_prices_;  ///< By patch.
   double mean_load_;
   std::int64_t cap_ = 0;
   std::int64_t effort_ = 0;  ///< What `level` has left; counted, so that all ranks stop alike.

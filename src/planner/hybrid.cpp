@@ -157,7 +157,7 @@ class Search {
 
 }  // namespace
 
-Deal deal_hybrid(const Problem& problem, const Nodes& nodes, Cutting cutting) {
+Deals deal_hybrid(const Problem& problem, const Nodes& nodes) {
   const Patches planes = whole_planes(problem);
   Search whole(problem, nodes, planes);
   const Meshes meshes = cheapest_meshes(problem, nodes, whole.traffic());
@@ -176,12 +176,15 @@ Deal deal_hybrid(const Problem& problem, const Nodes& nodes, Cutting cutting) {
   std::vector<Search::Standing> standings;
   std::ranges::transform(candidates, std::back_inserter(standings),
                          [&](const Deal& deal) { return whole.standing(deal.assignment); });
-  const Patches patches = cutting == Cutting::None ? planes : cut_planes(problem, nodes, meshes);
-  if (patches != planes) {
-    Search cut(problem, nodes, patches);
-    standings.push_back(cut.standing(candidates.emplace_back(cut.deal(meshes)).assignment));
+  const auto least = std::ranges::min_element(standings);
+  Deal uncut = std::move(candidates[least - standings.begin()]);
+  if (const Patches patches = cut_planes(problem, nodes, meshes); patches != planes) {
+    Search search(problem, nodes, patches);
+    if (Deal cut = search.deal(meshes); search.standing(cut.assignment) < *least) {
+      return {std::move(cut), std::move(uncut)};
+    }
   }
-  return std::move(candidates[std::ranges::min_element(standings) - standings.begin()]);
+  return {std::move(uncut)};
 }
 
 }  // namespace seqweave::planner

@@ -63,11 +63,11 @@ Assignment assign_planes(const Problem& problem, const Nodes& nodes, const Setti
   }
 }
 
-Deal make_deal(const Problem& problem, const Nodes& nodes, Settings settings) {
+Deals make_deals(const Problem& problem, const Nodes& nodes, Settings settings) {
   complete_degrees(settings, problem.ranks());
   return settings.strategy == Strategy::Hybrid
-             ? deal_hybrid(problem, nodes, Cutting::IntoIslands)
-             : Deal{whole_planes(problem), assign_planes(problem, nodes, settings)};
+             ? deal_hybrid(problem, nodes)
+             : Deals{{whole_planes(problem), assign_planes(problem, nodes, settings)}};
 }
 
 Schedule schedule_tasks(const Problem& problem, const Fabric& fabric, const Settings& settings,
@@ -142,21 +142,20 @@ std::string to_string(Strategy strategy) {
 void check_degrees(Settings settings, int ranks) { complete_degrees(settings, ranks); }
 
 Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings)
-    : Planner(problem, fabric, settings, make_deal(problem, Nodes(fabric), settings)) {}
+    : Planner(problem, fabric, settings, make_deals(problem, Nodes(fabric), settings)) {}
 
-Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deal deal)
+Planner::Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deals deals)
     : problem_(&problem),
       fabric_(&fabric),
       settings_(settings),
-      deal_(std::move(deal)),
-      prunes_(prunes(problem, settings.strategy, deal_)) {}
+      deals_(std::move(deals)),
+      prunes_(prunes(problem, settings.strategy, deals_.best)) {}
 
 std::optional<Planner> Planner::without_islands() const {
-  if (!has_islands(deal_)) {
+  if (!deals_.without_islands) {
     return std::nullopt;
   }
-  return Planner(problem(), *fabric_, settings_,
-                 deal_hybrid(problem(), Nodes(*fabric_), Cutting::None));
+  return Planner(problem(), *fabric_, settings_, {*deals_.without_islands});
 }
 
 Schedule Planner::schedule(int squeeze) const { return schedule_on(*fabric_, squeeze); }
@@ -197,7 +196,7 @@ Planned Planner::plan() const {
 }
 
 Schedule Planner::schedule_on(const Fabric& fabric, int squeeze) const {
-  Schedule made = schedule_tasks(problem(), fabric, settings_, deal_, squeeze, rounds_);
+  Schedule made = schedule_tasks(problem(), fabric, settings_, deals_.best, squeeze, rounds_);
   made.overlap = settings_.overlap;
   made.prune_by_mask = prunes_;
   made.gate_keys =

@@ -66,14 +66,14 @@ class Planner {
   Planned plan() const;
 
  private:
-  Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deal deal);
+  Planner(const Problem& problem, const Fabric& fabric, Settings settings, Deals deals);
 
   Schedule schedule_on(const Fabric& fabric, int squeeze) const;
 
   const Problem* problem_;
   const Fabric* fabric_;
   Settings settings_;
-  Deal deal_;
+  Deals deals_;
   mutable KnownRounds rounds_;
   bool prunes_;  ///< `Schedule::prune_by_mask`, which takes a pass over the mask to know.
 };

@@ -20,14 +20,17 @@ struct Burden {
   double outputs = 0;
   int patches = 1;
 
-  void add(const Burden& other, int times) {
+  /// Becomes `base`, less `out` and with `in`.
+  void exchange(const Burden& base, const Burden& out, const Burden& in) {
     for (std::size_t worker = 0; worker < work.size(); ++worker) {
-      work[worker] += times * other.work[worker];
-      room[worker] += times * other.room[worker];
+      work[worker] = base.work[worker] - out.work[worker] + in.work[worker];
     }
-    inputs += times * other.inputs;
-    outputs += times * other.outputs;
-    patches += times * other.patches;
+    for (std::size_t worker = 0; worker < room.size(); ++worker) {
+      room[worker] = base.room[worker] - out.room[worker] + in.room[worker];
+    }
+    inputs = base.inputs - out.inputs + in.inputs;
+    outputs = base.outputs - out.outputs + in.outputs;
+    patches = base.patches - out.patches + in.patches;
   }
 };
 
@@ -134,54 +137,55 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
   }
   const std::vector<Burden> burdens = patch_burdens(problem, nodes, deal);
   const std::vector<double> zeros(problem.ranks());
-  std::vector<Burden> totals(rounds.size(), {.work = zeros, .room = zeros, .patches = 0});
+  const Burden nothing = {.work = zeros, .room = zeros, .patches = 0};
+  std::vector<Burden> totals(rounds.size(), nothing);
   std::vector<int> round_of(patches);
   for (int round = 0; round < std::ssize(rounds); ++round) {
     for (const int patch : rounds[round]) {
       round_of[patch] = round;
-      totals[round].add(burdens[patch], 1);
+      totals[round].exchange(totals[round], nothing, burdens[patch]);
     }
   }
-  const auto move = [&](int patch, int round) {
-    totals[round_of[patch]].add(burdens[patch], -1);
-    totals[round].add(burdens[patch], 1);
-    round_of[patch] = round;
-  };
   // All rows of an island go to its home, where those of a mesh are spread over its workers.
   const std::vector<double> limits =
       has_islands(deal) ? room_limits(totals) : std::vector<double>();
   constexpr double kCostOfShard = 0.02;
-  const auto cost = [&] { return duration(totals) + kCostOfShard * crowding(totals, limits); };
-  double best = cost();
+  double best = duration(totals) + kCostOfShard * crowding(totals, limits);
+  std::array spares = {nothing, nothing};
   // Puts `patch` into a round and `other`, which may be the same, into the one that it left.
   const auto attempt = [&](int patch, int round, int other) {
     const int home = round_of[patch];
-    if (round == home) {
+    if (round == home || (other == patch && totals[home].patches == 1)) {
       return;
     }
-    move(other, home);
-    move(patch, round);
-    const double tried = cost();
-    if (tried < best - kLeastGain && totals[home].patches > 0) {
+    const Burden& back = other == patch ? nothing : burdens[other];
+    spares[0].exchange(totals[home], burdens[patch], back);
+    spares[1].exchange(totals[round], back, burdens[patch]);
+    const auto toggle = [&] {
+      std::swap(totals[home], spares[0]);
+      std::swap(totals[round], spares[1]);
+    };
+    toggle();
+    double tried = duration(totals);
+    tried += tried < best ? kCostOfShard * crowding(totals, limits) : 0;
+    if (tried < best - kLeastGain) {
       best = tried;
+      round_of[other] = home;
+      round_of[patch] = round;
     } else {
-      move(other, round);
-      move(patch, home);
+      toggle();
     }
   };
-  for (int pass = 0; pass < kMostPasses; ++pass) {
+  for (int turn = 0, in_vain = 0; turn < kMostPasses * patches && in_vain < patches; ++turn) {
+    const int patch = turn % patches;
     const double before = best;
-    for (int patch = 0; patch < patches; ++patch) {
-      for (int round = 0; round < std::ssize(rounds); ++round) {
-        attempt(patch, round, patch);
-      }
-      for (int other = 0; other < patch; ++other) {
-        attempt(patch, round_of[other], other);
-      }
+    for (int round = 0; round < std::ssize(rounds); ++round) {
+      attempt(patch, round, patch);
     }
-    if (best == before) {
-      break;
+    for (int other = 0; other < patch; ++other) {
+      attempt(patch, round_of[other], other);
     }
+    in_vain = best == before ? in_vain + 1 : 0;
   }
   rounds.assign(rounds.size(), {});
   for (int patch = 0; patch < patches; ++patch) {

@@ -133,8 +133,7 @@ void measure_hybrid(const Model& model, const Placement& placement, double most_
   for (const auto& [windows, count] : model.sparse) {
     const Problem problem =
         problem_of(kShape, masks::sliding_tile(kGrid, kTile, windows), placement);
-    const auto [patches, assignment] =
-        planner::deal_hybrid(problem, nodes).best;
+    const auto [patches, assignment] = planner::deal_hybrid(problem, nodes).best;
     const std::int64_t moved = planner::Traffic(problem, nodes, patches).all_rows(assignment);
     if (layer++ % 200 == 0) {
       const plan::Plan plan = plan_of(problem, Strategy::Hybrid);

@@ -44,6 +44,12 @@ MaskMod to_mask_mod(const nb::callable& evaluate) {
 void bind_masks(nb::module_& module) {
   nb::class_<BlockMask>(module, "BlockMask")
       .def_prop_ro("density", &BlockMask::density)
+      .def("with_mask_mod_reads",
+           [](const BlockMask& self, bool batch, bool head) {
+             MaskData data = self.data();
+             data.mask_mod_reads = {batch, head};
+             return finish_mask(std::move(data));
+           })
       .def("to_bytes", [](const BlockMask& self) {
         const std::vector<std::int64_t> words = mask_to_words(self);
         return nb::bytes(words.data(), std::span(words).size_bytes());

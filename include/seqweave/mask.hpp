@@ -56,6 +56,7 @@ class BlockMask {
 
   /// The parts of a FlexAttention mask. A `partial` block keeps exactly the pairs that `mask_mod`
   /// does, or all if that is empty. Throws if it cuts a block into more than 8 x 8 rectangles.
+  /// Where the lists have one batch entry or head, what `mask_mod` keeps at index 0 serves all.
   static BlockMask from_flex(const BlockLists& partial, const std::optional<BlockLists>& full,
                              const MaskMod& mask_mod, const BlockLayout& layout);
 

@@ -1,7 +1,6 @@
 """The mask type."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -94,11 +93,13 @@ class BlockMask:
         """Builds the mask that FlexAttention's `block_mask` describes, pair for pair.
 
         Its `mask_mod` is evaluated on the partial blocks. One that it cuts into more than 8 x 8
-        rectangles, such as the diagonal of a causal mask, is refused. Where `block_mask` has one
-        batch entry or head, `mask_mod` is taken at index 0 for all of them.
+        rectangles, such as the diagonal of a causal mask, is refused. If it reads the batch or head
+        index, `block_mask` must have the tensors' extent on that axis.
         """
-        # This import takes a second, which other callers should not pay.
+        # These imports take a second, which other callers should not pay.
         from torch.nn.attention import flex_attention
+
+        from seqweave._mask_mod import MaskMod
 
         if not isinstance(block_mask, flex_attention.BlockMask):
             _arguments.refuse("block_mask", block_mask, "a BlockMask of FlexAttention")
@@ -107,15 +108,14 @@ class BlockMask:
         queries, keys = block_mask.seq_lengths
         if queries != keys:
             _arguments.refuse("block_mask.seq_lengths", (queries, keys), "as many keys as queries")
-        keeps_all = block_mask.mask_mod is flex_attention.noop_mask
-        return BlockMask(
-            _core.mask_from_flex(
-                _flex_lists(block_mask, "kv"),
-                None if block_mask.full_kv_indices is None else _flex_lists(block_mask, "full_kv"),
-                None if keeps_all else _evaluator(block_mask),
-                _layout(block_mask.BLOCK_SIZE, queries, token_order),
-            )
+        mask_mod = MaskMod(block_mask)
+        core = _core.mask_from_flex(
+            _flex_lists(block_mask, "kv"),
+            None if block_mask.full_kv_indices is None else _flex_lists(block_mask, "full_kv"),
+            None if block_mask.mask_mod is flex_attention.noop_mask else mask_mod.evaluate,
+            _layout(block_mask.BLOCK_SIZE, queries, token_order),
         )
+        return BlockMask(core.with_mask_mod_reads(*mask_mod.reads) if mask_mod.reads else core)
 
     @property
     def density(self) -> float:
@@ -168,29 +168,3 @@ def _flex_lists(block_mask: "flex_attention.BlockMask", prefix: str) -> list[obj
     missing_axes = (None,) * (4 - indices.ndim)
     counts = getattr(block_mask, counts_name)
     return _lists(indices_name, indices[missing_axes], counts_name, counts[missing_axes])
-
-
-def _evaluator(
-    block_mask: "flex_attention.BlockMask",
-) -> Callable[[int, int, int, int, bytearray], object]:
-    """Evaluates `mask_mod` for a run of queries and a list of keys, where its tensors are."""
-    from torch.nn.attention.flex_attention import create_mask
-
-    device = block_mask.kv_indices.device
-
-    def evaluate(batch: int, head: int, begin: int, end: int, raw_keys: bytearray) -> object:
-        keys = _arguments.indices(raw_keys).to(device)
-
-        def shifted(b: Any, h: Any, query: Any, key: Any) -> torch.Tensor:
-            return block_mask.mask_mod(b + batch, h + head, query + begin, keys[key])
-
-        try:
-            kept = create_mask(shifted, 1, 1, end - begin, len(keys), device)
-        except Exception as error:
-            raise ArgumentError(
-                f"block_mask.mask_mod failed on batch {batch}, head {head}, queries {begin} to "
-                f"{end - 1}: {error}"
-            ) from error
-        return _arguments.array("the result of mask_mod", kept.bool().cpu().contiguous())
-
-    return evaluate

@@ -100,6 +100,14 @@ void MaskData::check_fits(std::int64_t tensor_batch, std::int64_t tensor_heads,
   if (heads != 1 && heads != tensor_heads) {
     fail("mask has {} heads; expected 1 or the tensors' {}", heads, tensor_heads);
   }
+  if (mask_mod_reads.batch && batch != tensor_batch) {
+    fail("mask has batch 1, but its mask_mod reads the batch index; expected one made with B={}",
+         tensor_batch);
+  }
+  if (mask_mod_reads.head && heads != tensor_heads) {
+    fail("mask has 1 head, but its mask_mod reads the head index; expected one made with H={}",
+         tensor_heads);
+  }
   check_fits(tokens);
 }
 
@@ -125,7 +133,7 @@ void MaskData::check_fits(std::int64_t tokens) const {
 BlockMask finish_mask(MaskData data) {
   Hash hash;
   hash.add(data.batch).add(data.heads).add(data.query.edges).add(data.key.edges);
-  hash.add(data.query.block_size);
+  hash.add(data.query.block_size).add(data.mask_mod_reads.batch).add(data.mask_mod_reads.head);
   if (data.token_order) {
     hash.add(*data.token_order);
   }

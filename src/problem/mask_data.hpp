@@ -58,9 +58,17 @@ struct BlockAxis {
   TokenRange block(std::int64_t index) const { return {edges[index], edges[index + 1]}; }
 };
 
+/// The indices on which an imported mask's `mask_mod` depends. It was evaluated only within the
+/// mask's extents, so on those axes an extent of 1 serves no other.
+struct MaskModReads {
+  bool batch = false;
+  bool head = false;
+};
+
 struct MaskData {
   std::int64_t batch = 1;  ///< 1 serves every batch; likewise heads.
   std::int64_t heads = 1;
+  MaskModReads mask_mod_reads;
   BlockAxis query;
   BlockAxis key;
   std::vector<Pattern> patterns;         ///< Distinct.

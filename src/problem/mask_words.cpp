@@ -4,7 +4,8 @@
 namespace seqweave {
 namespace {
 
-constexpr std::int64_t kVersion = 1;
+/// Version 1 lacks `mask_mod_reads`.
+constexpr std::int64_t kVersion = 2;
 
 class Reader {
  public:
@@ -37,7 +38,9 @@ class Reader {
 
 std::vector<std::int64_t> mask_to_words(const BlockMask& mask) {
   const MaskData& data = mask.data();
-  std::vector<std::int64_t> words = {kVersion, data.batch, data.heads};
+  std::vector<std::int64_t> words = {kVersion, data.batch, data.heads,
+                                     data.mask_mod_reads.batch ? 1 : 0,
+                                     data.mask_mod_reads.head ? 1 : 0};
   const auto add_list = [&](const auto& values) {
     words.push_back(std::ssize(values));
     words.insert(words.end(), values.begin(), values.end());
@@ -65,10 +68,14 @@ std::vector<std::int64_t> mask_to_words(const BlockMask& mask) {
 
 BlockMask mask_from_words(std::span<const std::int64_t> words) {
   Reader reader(words);
-  if (const std::int64_t version = reader.word(); version != kVersion) {
-    fail("the serialised mask has version {}; expected {}", version, kVersion);
+  const std::int64_t version = reader.word();
+  if (version < 1 || version > kVersion) {
+    fail("the serialised mask has version {}; expected 1 to {}", version, kVersion);
   }
   MaskData data{.batch = reader.word(), .heads = reader.word()};
+  if (version > 1) {
+    data.mask_mod_reads = {.batch = reader.word() != 0, .head = reader.word() != 0};
+  }
   for (BlockAxis* axis : {&data.query, &data.key}) {
     axis->edges = reader.list<std::int64_t>();
     axis->block_size = reader.word();

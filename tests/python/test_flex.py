@@ -1,6 +1,7 @@
 """Masks that are imported from FlexAttention."""
 
 import importlib
+import pickle
 import re
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import seqweave
 from seqweave import BlockMask
-from support import as_lists, check_mask, expand
+from support import as_lists, check, check_mask, expand, qkv
 
 pytest.importorskip("torch", minversion="2.6")
 flex = importlib.import_module("torch.nn.attention.flex_attention")
@@ -47,6 +48,43 @@ def from_first_block(**options):
     counts, indices = torch.ones(1, 1, 1).int(), torch.zeros(1, 1, 1, 1).int()
     full = (counts, indices) if options.pop("also_full", False) else ()
     return BlockMask.from_flex(flex.BlockMask.from_kv_blocks(counts, indices, *full, **options))
+
+
+def padded(b, h, q, k):
+    return k < 200
+
+
+def check_padded(mask, batch, heads):
+    tensors = qkv(256, heads, batch=batch)
+    allowed = flex.create_mask(padded, batch, 1, 256, 256, "cpu")
+    check(seqweave.attention(*tensors, mask=mask), *tensors, allowed=allowed)
+
+
+LENGTHS = torch.tensor([200])
+READERS = [
+    (lambda b, h, q, k: k < LENGTHS[b], (2, 1), "batch index; expected one made with B=2"),
+    (lambda b, h, q, k: k < 200 + h, (1, 3), "head index; expected one made with H=3"),
+]
+
+
+@pytest.mark.parametrize("wrap", [lambda mask_mod: mask_mod, flex.and_masks])
+@pytest.mark.parametrize(("mask_mod", "extents", "message"), READERS)
+def test_a_mask_mod_is_not_broadcast_along_an_index_that_it_reads(mask_mod, extents, message, wrap):
+    mask = from_mask_mod(wrap(mask_mod))
+    # The same pairs are then in the plan cache.
+    check_padded(from_mask_mod(padded), *extents)
+    for copy in (mask, pickle.loads(pickle.dumps(mask))):
+        with pytest.raises(seqweave.ArgumentError, match=message):
+            check_padded(copy, *extents)
+    check_padded(mask, *reversed(extents))
+
+
+@pytest.mark.parametrize("join", [flex.and_masks, flex.or_masks])
+def test_joined_mask_mods_that_read_neither_index_serve_all(device, join):
+    mask_mod = join(padded, lambda b, h, q, k: (q < 100) & (k > 30))
+    block_mask = flex.create_block_mask(mask_mod, None, None, 256, 256, device)
+    allowed = flex.create_mask(mask_mod, 2, 2, 256, 256, "cpu")
+    check_mask(device, BlockMask.from_flex(block_mask), allowed)
 
 
 BAD_MASKS = {

@@ -4,6 +4,7 @@ import itertools
 import math
 import pickle
 import re
+import struct
 
 import pytest
 import torch
@@ -99,6 +100,14 @@ def test_masks_pickle(order):
     keep = torch.rand(1, 2, 5, 5) < 0.5
     mask = pickle.loads(pickle.dumps(BlockMask.from_dense(keep, 64, token_order=order)))
     check_mask("cpu", mask, expand(keep, 64, 300), order)
+
+
+def test_a_mask_pickled_in_the_first_format_opens():
+    axis = [3, 0, 64, 128, 64]
+    words = [1, 1, 1, *axis, *axis, 1, 0, 0, 1, 2, 0, 64, 1, 0, 64, 64, 128, 1, 0, 128]
+    mask = BlockMask.__new__(BlockMask)
+    mask.__setstate__(struct.pack(f"{len(words)}q", *words))
+    check_mask("cpu", mask, expand(torch.ones(1, 1, 2, 2).tril().bool(), 64, 128))
 
 
 def bsr(indptr, indices, **options):

@@ -124,8 +124,8 @@ std::int64_t Balancer::extra_price(int from, int to, const Share& share) {
   return entry->second;
 }
 
-/// A worker's jobs, whole and by their first and last owners, and lastly an empty share. Patches
-/// that look alike are offered once.
+/// A worker's jobs, whole and by their first and last owners, and an empty share for a move that
+/// goes only one way. Patches that look alike are offered once.
 const std::vector<Share>& Balancer::offers(int worker) {
   std::vector<Share>& found = offers_[worker];
   if (!found.empty()) {
@@ -167,7 +167,7 @@ std::optional<Balancer::Move> Balancer::best_move(int from, bool may_cost_bytes)
   };
   std::optional<Move> best;
   double best_rate = std::numeric_limits<double>::max();
-  const std::span outs = std::span(offers(from)).first(offers(from).size() - 1);
+  const std::vector<Share>& outs = offers(from);
   for (const int to : receivers(from)) {
     const std::vector<Share>& backs = offers(to);
     std::vector<std::int64_t> back_work(backs.size());

@@ -1,6 +1,7 @@
 #include "planner/pipeline.hpp"
 
 #include <array>
+#include <limits>
 #include <numeric>
 #include <span>
 
@@ -149,8 +150,13 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
   // All rows of an island go to its home, where those of a mesh are spread over its workers.
   const std::vector<double> limits =
       has_islands(deal) ? room_limits(totals) : std::vector<double>();
-  constexpr double kCostOfShard = 0.02;
-  double best = duration(totals) + kCostOfShard * crowding(totals, limits);
+  // Crowding only adds, so it is left out where the duration alone reaches `bound`.
+  const auto cost = [&](double bound) {
+    constexpr double kCostOfShard = 0.02;
+    const double time = duration(totals);
+    return time < bound ? time + kCostOfShard * crowding(totals, limits) : time;
+  };
+  double best = cost(std::numeric_limits<double>::max());
   std::array spares = {nothing, nothing};
   // Puts `patch` into a round and `other`, which may be the same, into the one that it left.
   const auto attempt = [&](int patch, int round, int other) {
@@ -166,9 +172,7 @@ void smooth_pipeline(const Problem& problem, const Nodes& nodes, const Deal& dea
       std::swap(totals[round], spares[1]);
     };
     toggle();
-    double tried = duration(totals);
-    tried += tried < best ? kCostOfShard * crowding(totals, limits) : 0;
-    if (tried < best - kLeastGain) {
+    if (const double tried = cost(best); tried < best - kLeastGain) {
       best = tried;
       round_of[other] = home;
       round_of[patch] = round;

@@ -31,8 +31,9 @@ class BlockGrid {
   std::uint64_t hash_;
 };
 
-/// Chooses blocks by the product of each block's mean query and mean key, over valid tokens. The
-/// choice does not depend on how the tokens are spread over ranks.
+/// Chooses blocks by the product of each block's mean query and mean key, over valid tokens. A
+/// block without any is padding: it is never kept, and keeps none. The choice does not depend on
+/// how the tokens are spread over ranks.
 class Predictor {
  public:
   enum class Rule : std::uint8_t { TopK, TopP };

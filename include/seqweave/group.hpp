@@ -96,7 +96,8 @@ class Group {
                        const GroupAttentionOptions& options = {});
 
   /// Collective, and only enqueues. Makes this rank's rows of the mask that `options.dynamic_mask`,
-  /// a Predictor, would choose inside a call. `allocate` returns the bool tensor for them.
+  /// a Predictor, would choose inside a call. `allocate` returns the bool tensor for them. They
+  /// serve only calls with the same placement.
   MaskRows predict(const Tensor& query, const Tensor& key, const std::optional<Tensor>& valid,
                    const GroupAttentionOptions& options, const RowAllocator& allocate);
 

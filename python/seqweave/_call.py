@@ -4,7 +4,7 @@ import torch
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask, core_mask
-from seqweave._dynamic import Predictor, Rows
+from seqweave._dynamic import PredictedRows, Predictor, Rows
 from seqweave._errors import ArgumentError
 from seqweave._placement import Placement
 
@@ -102,11 +102,12 @@ def options(
     ring_degree: object = None,
     wire: object = None,
 ) -> _core.Options:
+    placed = None if placement is None else _arguments.instance("placement", placement, Placement)
     core = _core.Options(
         None if isinstance(mask, _DYNAMIC) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
         current_stream(query),
-        None if placement is None else _arguments.instance("placement", placement, Placement)._core,
+        None if placed is None else placed._core,
         _arguments.instance("strategy", strategy, str),
         _arguments.instance("overlap", overlap, bool),
     )
@@ -119,5 +120,7 @@ def options(
     if isinstance(mask, Predictor):
         core.set_predictor(mask._core)
     elif isinstance(mask, Rows):
+        if isinstance(mask, PredictedRows):
+            mask.check_placement(placed)
         core.set_rows(_arguments.array("mask", mask.keep.transpose(1, 2)), mask._grid)
     return core

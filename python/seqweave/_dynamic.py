@@ -1,8 +1,12 @@
 """Masks that exist only on the device, and may change with every call."""
 
+from typing import Any
+
 import torch
 
 from seqweave import _arguments, _core
+from seqweave._errors import ArgumentError
+from seqweave._placement import Placement, has_same_order
 
 BlockSize = int | tuple[int, int]
 _GridState = tuple[tuple[int, int], torch.Tensor | None]
@@ -81,27 +85,51 @@ class Rows:
         axes = ("batch or 1", "heads or 1", "rows", "key blocks")
         self._keep = _arguments.tensor("keep", keep, axes, (torch.bool,))
         self._grid = _grid(block_size, token_order)
-        self._ready: torch.cuda.Event | None = None
 
     @property
     def keep(self) -> torch.Tensor:
         """The rows, for use on the current stream."""
+        return self._keep
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.keep, _grid_state(self._grid)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._keep, self._grid = state[0], _grid(*state[1])
+
+
+class PredictedRows(Rows):
+    """Those of `Group.predict`, which a side stream may still be writing."""
+
+    def __init__(
+        self,
+        keep: torch.Tensor,
+        predictor: Predictor,
+        placement: Placement | None,
+        ready: torch.cuda.Event | None,
+    ) -> None:
+        self._keep, self._grid = keep, predictor._core.grid
+        self._placement, self._ready = placement, ready
+
+    @property
+    def keep(self) -> torch.Tensor:
         if self._ready is not None:
             stream = torch.cuda.current_stream(self._keep.device)
             stream.wait_event(self._ready)
             self._keep.record_stream(stream)
         return self._keep
 
-    def __getstate__(self) -> tuple[torch.Tensor, _GridState]:
-        return self.keep, _grid_state(self._grid)
+    def check_placement(self, placement: Placement | None) -> None:
+        """Under another one the rows may well have the right shape, but name other tokens."""
+        if not has_same_order(self._placement, placement):
+            raise ArgumentError(
+                f"mask was predicted with placement={self._placement}, which orders the tokens "
+                f"otherwise than this call's, {placement}; expected the same placement in both"
+            )
 
-    def __setstate__(self, state: tuple[torch.Tensor, _GridState]) -> None:
-        self._keep, self._grid, self._ready = state[0], _grid(*state[1]), None
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *super().__getstate__(), self._placement
 
-
-def predicted_rows(
-    keep: torch.Tensor, predictor: Predictor, ready: torch.cuda.Event | None
-) -> Rows:
-    rows = Rows.__new__(Rows)
-    rows._keep, rows._grid, rows._ready = keep, predictor._core.grid, ready
-    return rows
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state)
+        self._placement, self._ready = state[2], None

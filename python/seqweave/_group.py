@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 
 from seqweave import _arguments, _bootstrap, _call, _core, _gather
-from seqweave._dynamic import Predictor, Rows, predicted_rows
+from seqweave._dynamic import PredictedRows, Predictor, Rows
 from seqweave._errors import GroupError
 from seqweave._gloo import GlooMessenger
 from seqweave._placement import Placement
@@ -282,8 +282,9 @@ class Group:
     ) -> Rows:
         """Starts choosing blocks as soon as Q and K exist. Pass the result as a call's `mask`.
 
-        On a GPU it runs on a side stream, beside what the caller enqueues next, such as the V
-        projection; `q`, `k` and `key_valid` must not be changed in place meanwhile.
+        That call must have the same `placement`. On a GPU the prediction runs on a side stream,
+        beside what the caller enqueues next, such as the V projection; `q`, `k` and `key_valid`
+        must not be changed in place meanwhile.
         """
         device = self.device
         kept: list[torch.Tensor] = []
@@ -306,10 +307,10 @@ class Group:
                 options = _call.options(q, mask, scale, placement)
             self._core.predict(query, key, valid, options, allocate)
         if side is None:
-            return predicted_rows(kept[0], mask, None)
+            return PredictedRows(kept[0], mask, placement, None)
         for tensor in (q, k) if key_valid is None else (q, k, key_valid):
             tensor.record_stream(side)
-        return predicted_rows(kept[0], mask, side.record_event())
+        return PredictedRows(kept[0], mask, placement, side.record_event())
 
     @functools.cached_property
     def _side_stream(self) -> torch.cuda.Stream:

@@ -66,6 +66,20 @@ class Placement:
         return f"Placement(tokens={self.tokens}, ranks={self.ranks})"
 
 
+def has_same_order(one: Placement | None, other: Placement | None) -> bool:
+    """Whether their shards, end to end, are the same tokens. None stands for the model's order."""
+    if one is other:
+        return True
+    orders = [
+        torch.cat([placement.indices(rank) for rank in range(placement.ranks)])
+        for placement in (one, other)
+        if placement is not None
+    ]
+    if len(orders) == 1:
+        orders.append(torch.arange(len(orders[0]), device="cpu"))
+    return torch.equal(*orders)
+
+
 def place(
     masks: BlockMask | Iterable[BlockMask | None] | None,
     ranks: int,

@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 import re
+import threading
 
 import pytest
 import torch
@@ -305,6 +306,41 @@ BAD_CALLS = {
 def test_bad_arguments(message):
     with pytest.raises(seqweave.ArgumentError, match=re.escape(message)):
         BAD_CALLS[message]()
+
+
+@pytest.mark.parametrize("duplicate", [lambda x: x, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    ("first", "second", "fits"),
+    [
+        ("tiles", None, False),
+        (None, "tiles", False),
+        ("tiles", "runs", False),
+        ("tiles", "tiles", True),
+        ("runs", None, True),
+    ],
+)
+def test_predicted_rows_need_the_order_of_their_placement(device, first, second, fits, duplicate):
+    """The shards are whole blocks under each placement, so the rows' shape always fits."""
+    tensors = qkv(256, device=device)
+    masks = {"tiles": seqweave.masks.sliding_tile((2, 8, 16), (2, 4, 16), [(1, 1, 1)])}
+    first, second = (
+        name and seqweave.Placement.contiguous(256, 2, masks.get(name)) for name in (first, second)
+    )
+
+    def call(group):
+        own = [first.shard(x, group.rank) if first else x.chunk(2, 1)[group.rank] for x in tensors]
+        rows = duplicate(group.predict(*own[:2], TopK(0.5, 64), placement=first))
+        inside = group.attention(*own, mask=TopK(0.5, 64), placement=first)
+        if fits:
+            assert torch.equal(group.attention(*own, mask=rows, placement=second), inside)
+        else:
+            barrier.wait()
+            with pytest.raises(seqweave.ArgumentError, match="mask was predicted with placement="):
+                group.attention(*own, mask=rows, placement=second)
+
+    barrier = threading.Barrier(2)
+    with local_groups(device, 2) as groups:
+        on_ranks(groups, call)
 
 
 def test_ranks_with_different_predictors(device):

@@ -44,6 +44,7 @@ MaskMod to_mask_mod(const nb::callable& evaluate) {
 void bind_masks(nb::module_& module) {
   nb::class_<BlockMask>(module, "BlockMask")
       .def_prop_ro("density", &BlockMask::density)
+      .def_prop_ro("grid", [](const BlockMask& self) { return self.data().grid; })
       .def("with_mask_mod_reads",
            [](const BlockMask& self, bool batch, bool head) {
              MaskData data = self.data();

@@ -1,6 +1,7 @@
 """Which mask each layer of a model has at each denoising step."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 
@@ -37,6 +38,7 @@ class Schedule:
         self._dense_steps = _count("dense_steps", dense_steps)
         self._dense_layers = _count("dense_layers", dense_layers)
         self._needs_grid = callable(mask)
+        self._checks_grid = _grid_of(mask) is not None
         self._needs_step = self._dense_steps > 0
         self._layers: int | None = None
         self._foreseeable_steps = range(self._dense_steps, self._dense_steps + 1)
@@ -93,8 +95,30 @@ class Schedule:
                 mask = self._choose(grid, step, layer)
                 if not isinstance(mask, LayerMask):
                     _arguments.refuse(f"the mask of step {step}, layer {layer}", mask, _A_MASK)
+                _check_grid(mask, grid)
                 masks[layer] = mask
         return masks
+
+
+def _grid_of(mask: object) -> list[int] | None:
+    return mask._core.grid if isinstance(mask, BlockMask) else None
+
+
+def _check_grid(mask: LayerMask, grid: Grid) -> None:
+    """A portrait request has as many tokens as a landscape one, so attention cannot notice.
+
+    The mask may join axes of the request's grid, or cut them further.
+    """
+    made_for = _grid_of(mask)
+    tokens = math.prod(grid)
+    if made_for is None or math.prod(made_for) != tokens:
+        return
+    own, wanted = ({1, width, height * width, tokens} for _, height, width in (made_for, grid))
+    if not (own <= wanted or wanted <= own):
+        raise ArgumentError(
+            f"mask was made for a grid of {tuple(made_for)} tokens; expected this request's "
+            f"{grid}, or a function of the grid that makes the mask"
+        )
 
 
 # Closures would be shorter than these, but could not be pickled for another process.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -75,6 +76,8 @@ struct MaskData {
   std::vector<std::int32_t> pattern_of;  ///< By batch * heads + head.
   /// Null for the model's order. Shared, because a model has thousands of masks with one order.
   std::shared_ptr<const std::vector<std::int32_t>> token_order;
+  /// The grid of tokens that it was made for, if any. No plan depends on it.
+  std::optional<masks::Extent> grid;
   std::uint64_t hash = 0;
 
   /// Throws unless the mask is for tensors of this shape.

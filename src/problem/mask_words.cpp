@@ -4,7 +4,7 @@
 namespace seqweave {
 namespace {
 
-/// Version 1 lacks `mask_mod_reads`.
+/// Version 1 lacks `mask_mod_reads` and `grid`.
 constexpr std::int64_t kVersion = 2;
 
 class Reader {
@@ -45,6 +45,10 @@ std::vector<std::int64_t> mask_to_words(const BlockMask& mask) {
     words.push_back(std::ssize(values));
     words.insert(words.end(), values.begin(), values.end());
   };
+  words.push_back(data.grid ? 1 : 0);
+  if (data.grid) {
+    words.insert(words.end(), data.grid->begin(), data.grid->end());
+  }
   for (const BlockAxis* axis : {&data.query, &data.key}) {
     add_list(axis->edges);
     words.push_back(axis->block_size);
@@ -75,6 +79,9 @@ BlockMask mask_from_words(std::span<const std::int64_t> words) {
   MaskData data{.batch = reader.word(), .heads = reader.word()};
   if (version > 1) {
     data.mask_mod_reads = {.batch = reader.word() != 0, .head = reader.word() != 0};
+    if (reader.word() != 0) {
+      data.grid = {reader.word(), reader.word(), reader.word()};
+    }
   }
   for (BlockAxis* axis : {&data.query, &data.key}) {
     axis->edges = reader.list<std::int64_t>();

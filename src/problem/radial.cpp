@@ -106,7 +106,12 @@ BlockMask radial(const Extent& grid, const RadialOptions& options) {
     }
     pattern.append(queries, std::move(keys));
   }
-  return finish_mask({.query = blocks, .key = blocks, .patterns = {pattern}, .pattern_of = {0}});
+  // The shape of a frame makes no difference.
+  return finish_mask({.query = blocks,
+                      .key = blocks,
+                      .patterns = {pattern},
+                      .pattern_of = {0},
+                      .grid = Extent{grid[0], 1, rule.frame_tokens}});
 }
 
 }  // namespace seqweave::masks

@@ -120,7 +120,8 @@ BlockMask sliding_tile(const Extent& grid, const Extent& tile, const std::vector
   MaskData data{.heads = std::ssize(windows),
                 .query = tiling.blocks,
                 .key = tiling.blocks,
-                .token_order = tiling.token_order};
+                .token_order = tiling.token_order,
+                .grid = grid};
   std::map<Extent, std::int32_t> known;
   for (const Extent& window : windows) {
     if (!tiling.patterns.contains(window)) {

@@ -91,6 +91,10 @@ class Runner:
             grid = (shape[0], shape[1], shape[2])
             if coordinates is not None and self.schedule._needs_grid:
                 grid = grid_of(coordinates)
+            elif coordinates is not None and self.schedule._checks_grid:
+                # Tokens that are no grid take any mask of their length.
+                with contextlib.suppress(ArgumentError):
+                    grid = grid_of(coordinates)
             step = self._steps.step(timestep) if self.schedule._needs_step else 0
             if self._masks is None or self._masks[0] != (grid, step, layers):
                 self._masks = (grid, step, layers), self.schedule._masks(grid, step, layers)

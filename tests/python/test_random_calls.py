@@ -14,6 +14,7 @@ import seqweave
 from conftest import needs_gpu
 from processes import run_ranks
 from random_calls import Call, FramedCall
+from random_masks import RaggedCall
 from random_strides import StridedCall
 from support import local_groups, on_ranks
 
@@ -39,7 +40,7 @@ def check(calls, results_by_rank):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [Call, StridedCall, FramedCall])
+@pytest.mark.parametrize("kind", [Call, StridedCall, FramedCall, RaggedCall])
 def test_on_threads(device, seed, kind):
     draw = random.Random(seed)
     ranks = draw.choice([1, 2, 3, 4, 4, 6, 8])

@@ -28,6 +28,8 @@ class Schedule:
         dense_layers: how many first layers are dense at every step.
     """
 
+    _checks_grid = False  # A pickled schedule may lack it.
+
     def __init__(
         self,
         mask: LayerMask | Callable[[Grid], LayerMask],

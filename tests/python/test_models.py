@@ -14,6 +14,7 @@ from tiny_models import (
     VARIANTS,
     DenseMasks,
     assert_same,
+    calling,
     diffusers,
     error,
     load_adapters,
@@ -30,10 +31,6 @@ WINDOWS = [(1, 3, 1), (3, 1, 1), (1, 1, 3)]
 on_several_ranks = pytest.mark.parametrize(
     ("variant", "ranks"), [(name, 2) for name in FAMILIES] + [(name, 3) for name in VARIANTS]
 )
-
-
-def calling(inputs):
-    return lambda model: model(**inputs).sample
 
 
 @on_several_ranks
@@ -58,38 +55,6 @@ def test_a_mask_equals_the_same_mask_given_densely(variant, ranks):
                 expected = call(model)
             assert error(call(model), expected) > 1e-2
             assert_same(run(call), expected)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("duplicate", [lambda mask: mask, copy.deepcopy])
-def test_a_landscape_mask_refuses_a_portrait_request(family, duplicate):
-    model, make_inputs = FAMILIES[family]()
-    mask = duplicate(seqweave.masks.sliding_tile((2, 4, 8), TILE, WINDOWS))
-    with local_groups("cpu", 1) as (group,):
-        seqweave.parallelize(model, group, mask=mask)
-        with pytest.raises(seqweave.ArgumentError, match=r"of \(2, 4, 8\) .*'s \(2, 8, 4\)"):
-            model(**make_inputs(2, 8, 4))
-
-
-@pytest.mark.parametrize("made_for", [(2, 1, 32), (1, 16, 4), (1, 1, 64)])
-def test_a_mask_may_join_axes_of_the_grid(made_for):
-    model, make_inputs = wan()
-    call = calling(make_inputs(2, 8, 4))
-    with DenseMasks(model, (2, 8, 4), lambda *_: tile_windows(made_for, TILE, WINDOWS)):
-        expected = call(model)
-    with parallel(model, 2, mask=seqweave.masks.sliding_tile(made_for, TILE, WINDOWS)) as run:
-        assert_same(run(call), expected)
-
-
-def test_a_radial_mask_fits_any_shape_of_frame_but_not_other_frames():
-    model, make_inputs = wan()
-    call = calling(make_inputs(4, 8, 4))
-    with parallel(model, 1, mask=lambda grid: seqweave.masks.radial(grid, 1, block_size=8)) as run:
-        (expected,) = run(call)
-    with parallel(model, 1, mask=seqweave.masks.radial((4, 4, 8), 1, block_size=8)) as run:
-        assert_same(run(call), expected)
-        with pytest.raises(seqweave.ArgumentError, match=r"this request's \(8, 4, 4\)"):
-            run(calling(make_inputs(8, 4, 4)))
 
 
 def test_tokens_that_attend_to_each_other_are_placed_on_one_node():

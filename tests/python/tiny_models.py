@@ -268,6 +268,10 @@ def error(out, expected):
     return ((out - expected).abs().max() / expected.abs().max()).item()
 
 
+def calling(inputs):
+    return lambda model: model(**inputs).sample
+
+
 def assert_same(outs, expected):
     assert error(outs[0], expected) < 1e-4
     assert all(torch.equal(out, outs[0]) for out in outs)

@@ -9,8 +9,8 @@ import torch
 
 import seqweave
 from support import local_groups
-from test_models import GRID, calling
-from tiny_models import FAMILIES, assert_same, block_lists, parallel, wan
+from test_models import GRID
+from tiny_models import FAMILIES, assert_same, block_lists, calling, parallel, wan
 
 
 class Sealed(torch.nn.Module):

@@ -115,7 +115,9 @@ class BlockMask:
             None if block_mask.mask_mod is flex_attention.noop_mask else mask_mod.evaluate,
             _layout(block_mask.BLOCK_SIZE, queries, token_order),
         )
-        return BlockMask(core.with_mask_mod_reads(*mask_mod.reads) if mask_mod.reads else core)
+        if mask_mod.reads is not None and any(mask_mod.reads):
+            core = core.with_mask_mod_reads(*mask_mod.reads)
+        return BlockMask(core)
 
     @property
     def density(self) -> float:

@@ -12,7 +12,7 @@ import torch
 from seqweave import _arguments, _call, _core
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError
-from seqweave._placement import Placement
+from seqweave._placement import Placement, tokens_by_rank
 
 _BLOCK = 128
 # A score that leads by this much leaves the other keys a weight of exactly 0.
@@ -23,7 +23,7 @@ class Shards:
     """Where a placement's tokens lie once every shard is padded to the longest."""
 
     def __init__(self, placement: Placement, device: torch.device) -> None:
-        held = [placement.indices(rank) for rank in range(placement.ranks)]
+        held = tokens_by_rank(placement)
         self.sizes = [len(indices) for indices in held]
         self.longest = max(self.sizes)
         rows = torch.empty(placement.tokens, dtype=torch.int64, device="cpu")

@@ -66,15 +66,15 @@ class Placement:
         return f"Placement(tokens={self.tokens}, ranks={self.ranks})"
 
 
+def tokens_by_rank(placement: Placement) -> list[torch.Tensor]:
+    return [placement.indices(rank) for rank in range(placement.ranks)]
+
+
 def has_same_order(one: Placement | None, other: Placement | None) -> bool:
     """Whether their shards, end to end, are the same tokens. None stands for the model's order."""
     if one is other:
         return True
-    orders = [
-        torch.cat([placement.indices(rank) for rank in range(placement.ranks)])
-        for placement in (one, other)
-        if placement is not None
-    ]
+    orders = [torch.cat(tokens_by_rank(given)) for given in (one, other) if given is not None]
     if len(orders) == 1:
         orders.append(torch.arange(len(orders[0]), device="cpu"))
     return torch.equal(*orders)

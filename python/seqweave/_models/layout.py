@@ -10,7 +10,7 @@ import torch
 from seqweave._block_mask import BlockMask
 from seqweave._errors import ArgumentError
 from seqweave._group import Group
-from seqweave._placement import Placement, place
+from seqweave._placement import Placement, place, tokens_by_rank
 from seqweave._schedule import Grid, LayerMask, Schedule
 
 _MOST_SIZES = 16
@@ -101,12 +101,10 @@ def _choose_placement(
         return Placement.contiguous(tokens, ranks)
     static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
     placement = place(static, ranks, tokens=tokens, topology=group.topology if ranks > 1 else None)
-    held = [placement.indices(rank) for rank in range(ranks)]
+    held = tokens_by_rank(placement)
     if leading == 0 and all(map(len, held)):
         return placement
-    order = torch.cat(held)
-    runs = _runs_of(order, ranks)
-    held = [runs.indices(rank) for rank in range(ranks)]
+    held = tokens_by_rank(_runs_of(torch.cat(held), ranks))
     return _runs_of(torch.cat([own[(own >= leading).argsort(stable=True)] for own in held]), ranks)
 
 

@@ -114,6 +114,25 @@ class Bench:
                 print_row(count, f"`{strategy}`", static, predicted, f"{added:.1%}")
             ranks.release_memory()
 
+    def order(self) -> None:
+        # Like a space-filling curve, this order makes each block a box of the grid.
+        boxes = seqweave.masks.sliding_tile(common.GRID, (4, 4, 8), [(1, 1, 1)])
+        order = seqweave.Placement.contiguous(common.VIDEO_TOKENS, 1, boxes).indices(0)
+        mask = seqweave.masks.TopK(0.2, token_order=order)
+        layer = layers.Layer("top-k 0.2 of boxes", common.VIDEO_TOKENS, 0, common.HEADS, mask=mask)
+        print_head("Ranks", "Strategy", "In the model's order, ms", "Placed, ms", "Speed")
+        for count, ranks in self.ranks.items():
+            unplaced = seqweave.Placement.contiguous(common.VIDEO_TOKENS, count)
+            for strategy in ("auto", "demand"):
+                measures = []
+                for placement in (unplaced, layer.placed(count)):
+                    ranks.load(layer, placement)
+                    measures.append(ranks.checked(strategy=strategy))
+                before, after = Timing.side_by_side(measures, self.repeats)
+                speed = before.median / after.median
+                print_row(count, f"`{strategy}`", before, after, f"{speed:.2f}x")
+            ranks.release_memory()
+
     def wire(self) -> None:
         print_head("Density", "Ranks", "Lossless: GB, ms", '`wire="fp8"`: GB, ms', "Speed", "Error")
         for layer in (self.layer, layers.hunyuan_sparse()):
@@ -150,7 +169,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["headline", "timeline", "ablation", "dynamic", "wire", "models"]
+    parts = ["headline", "timeline", "ablation", "dynamic", "order", "wire", "models"]
     parser = argparse.ArgumentParser(description=__doc__)
     common.add_windows_option(parser)
     parser.add_argument("--repeats", type=int, default=5)

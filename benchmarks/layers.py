@@ -38,8 +38,9 @@ class Layer:
         self.tensors = torch.randn(shape, dtype=torch.bfloat16, device="cuda").unbind()
         self.static_mask = mask if isinstance(mask, seqweave.BlockMask) else None
         if isinstance(mask, seqweave.masks.TopK):
+            q, k = (x[:, :video_tokens] for x in self.tensors[:2])
             with seqweave.Group.local(["cuda"])[0] as alone:
-                keep = alone.predict(*(x[:, :video_tokens] for x in self.tensors[:2]), mask).keep
+                keep = alone.predict(q, k, mask, placement=self.contiguous(1)).keep
         self.keep = None if keep is None else keep.cuda().expand(1, heads, -1, -1)
         self.density = 1.0 if self.keep is None else self.keep.float().mean().item()
         self.flops = 4 * tokens**2 * heads * head_dim * self.density
@@ -81,7 +82,7 @@ class Layer:
         return seqweave.place(self.mask, ranks)
 
     def contiguous(self, ranks: int) -> seqweave.Placement:
-        return seqweave.Placement.contiguous(self.video_tokens, ranks, self.static_mask)
+        return seqweave.Placement.contiguous(self.video_tokens, ranks, self.mask)
 
     def positions(self, placement: seqweave.Placement, rank: int) -> torch.Tensor:
         """Where that rank's tokens lie in the tensors."""

@@ -117,6 +117,7 @@ void bind_placements(nb::module_& module) {
              [](const std::string& text) { return Placement::from_json(text); });
   module.def("contiguous_placement", &Placement::contiguous, nb::arg(), nb::arg(),
              nb::arg().none());
+  module.def("placement_along", &Placement::along);
 
   module.def(
       "place",

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "seqweave/dynamic_mask.hpp"
 #include "seqweave/mask.hpp"
 #include "seqweave/topology.hpp"
 
@@ -20,6 +21,8 @@ class Placement {
   /// Nearly equal consecutive runs of the mask's token order, or of the model's without a mask.
   static Placement contiguous(std::int64_t tokens, int ranks,
                               const std::optional<BlockMask>& mask = std::nullopt);
+  /// Likewise of a dynamic mask's token order.
+  static Placement along(std::int64_t tokens, int ranks, const BlockGrid& grid);
 
   /// Reads what `save` or `to_json` wrote.
   static Placement load(const std::string& path);

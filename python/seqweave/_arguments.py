@@ -22,6 +22,9 @@ to_dlpack = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
 def refuse(name: str, value: object, expected: str) -> NoReturn:
     if isinstance(value, torch.Tensor):
         shown = f"a {value.dtype} tensor of shape {list(value.shape)} on {value.device}"
+    elif type(value).__module__.endswith(".flex_attention") and hasattr(value, "kv_indices"):
+        # Its class has the name of ours.
+        shown = "a mask of FlexAttention, which seqweave.BlockMask.from_flex converts"
     else:
         shown = f"{reprlib.repr(value)} ({type(value).__name__})"
     raise ArgumentError(f"{name} is {shown}; expected {expected}")

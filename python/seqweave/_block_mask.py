@@ -10,6 +10,8 @@ from seqweave._errors import ArgumentError
 if TYPE_CHECKING:
     from torch.nn.attention import flex_attention
 
+A_MASK = "a BlockMask, masks.TopK, masks.TopP, masks.Rows or None"
+
 _ROWS = ("batch or 1", "heads or 1", "query blocks")
 
 
@@ -135,7 +137,12 @@ class BlockMask:
 
 
 def core_mask(mask: object) -> _core.BlockMask | None:
-    return None if mask is None else _arguments.instance("mask", mask, BlockMask)._core
+    """For callers that have dealt with dynamic masks."""
+    if mask is None:
+        return None
+    if not isinstance(mask, BlockMask):
+        _arguments.refuse("mask", mask, A_MASK)
+    return mask._core
 
 
 def _layout(block_size: object, tokens: object, token_order: torch.Tensor | None) -> _core.Layout:

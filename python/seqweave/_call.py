@@ -4,15 +4,14 @@ import torch
 
 from seqweave import _arguments, _core
 from seqweave._block_mask import BlockMask, core_mask
-from seqweave._dynamic import PredictedRows, Predictor, Rows
+from seqweave._dynamic import DynamicMask, PredictedRows, Predictor, Rows
 from seqweave._errors import ArgumentError
-from seqweave._placement import Placement
+from seqweave._placement import Placement, has_same_order
 
-Mask = BlockMask | Predictor | Rows
+Mask = BlockMask | DynamicMask
 
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
-_DYNAMIC = (Predictor, Rows)
 _MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -104,7 +103,7 @@ def options(
 ) -> _core.Options:
     placed = None if placement is None else _arguments.instance("placement", placement, Placement)
     core = _core.Options(
-        None if isinstance(mask, _DYNAMIC) else core_mask(mask),
+        None if isinstance(mask, DynamicMask) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
         current_stream(query),
         None if placed is None else placed._core,
@@ -121,6 +120,15 @@ def options(
         core.set_predictor(mask._core)
     elif isinstance(mask, Rows):
         if isinstance(mask, PredictedRows):
-            mask.check_placement(placed)
+            _check_same_order(mask._placement, placed)
         core.set_rows(_arguments.array("mask", mask.keep.transpose(1, 2)), mask._grid)
     return core
+
+
+def _check_same_order(predicted: Placement | None, given: Placement | None) -> None:
+    """Under another order, predicted rows may well have the right shape, but name other tokens."""
+    if not has_same_order(predicted, given):
+        raise ArgumentError(
+            f"mask was predicted with placement={predicted}, which orders the tokens "
+            f"otherwise than this call's, {given}; expected the same placement in both"
+        )

@@ -1,23 +1,25 @@
 """Masks that exist only on the device, and may change with every call."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from seqweave import _arguments, _core
-from seqweave._errors import ArgumentError
-from seqweave._placement import Placement, has_same_order
+from seqweave._core import BlockGrid
+
+if TYPE_CHECKING:
+    from seqweave._placement import Placement
 
 BlockSize = int | tuple[int, int]
 _GridState = tuple[tuple[int, int], torch.Tensor | None]
 
 
-def _grid(block_size: object, token_order: object) -> _core.BlockGrid:
+def _grid(block_size: object, token_order: object) -> BlockGrid:
     query, key = _arguments.block_sizes(block_size)
-    return _core.BlockGrid(query, key, _arguments.token_order(token_order))
+    return BlockGrid(query, key, _arguments.token_order(token_order))
 
 
-def _grid_state(grid: _core.BlockGrid) -> _GridState:
+def _grid_state(grid: BlockGrid) -> _GridState:
     order = _arguments.indices(grid.token_order())
     return (grid.query_block_size, grid.key_block_size), order if len(order) else None
 
@@ -27,8 +29,12 @@ class Predictor:
 
     _core: _core.Predictor
 
+    @property
+    def _grid(self) -> BlockGrid:
+        return self._core.grid
+
     def __getstate__(self) -> tuple[float, _GridState]:
-        return self._core.share, _grid_state(self._core.grid)
+        return self._core.share, _grid_state(self._grid)
 
     def __setstate__(self, state: tuple[float, _GridState]) -> None:
         make = _core.top_k if isinstance(self, TopK) else _core.top_p
@@ -105,10 +111,10 @@ class PredictedRows(Rows):
         self,
         keep: torch.Tensor,
         predictor: Predictor,
-        placement: Placement | None,
+        placement: "Placement | None",
         ready: torch.cuda.Event | None,
     ) -> None:
-        self._keep, self._grid = keep, predictor._core.grid
+        self._keep, self._grid = keep, predictor._grid
         self._placement, self._ready = placement, ready
 
     @property
@@ -119,17 +125,17 @@ class PredictedRows(Rows):
             self._keep.record_stream(stream)
         return self._keep
 
-    def check_placement(self, placement: Placement | None) -> None:
-        """Under another one the rows may well have the right shape, but name other tokens."""
-        if not has_same_order(self._placement, placement):
-            raise ArgumentError(
-                f"mask was predicted with placement={self._placement}, which orders the tokens "
-                f"otherwise than this call's, {placement}; expected the same placement in both"
-            )
-
     def __getstate__(self) -> tuple[Any, ...]:
         return *super().__getstate__(), self._placement
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state)
         self._placement, self._ready = state[2], None
+
+
+DynamicMask = Predictor | Rows
+
+
+def has_token_order(mask: object) -> bool:
+    """Whether it is a dynamic mask with an order of its own."""
+    return isinstance(mask, DynamicMask) and bool(mask._grid.token_order())

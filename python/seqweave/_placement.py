@@ -1,12 +1,14 @@
 """Which rank holds which tokens."""
 
+import collections
 import os
 from collections.abc import Iterable
 
 import torch
 
 from seqweave import _arguments, _core
-from seqweave._block_mask import BlockMask, core_mask
+from seqweave._block_mask import A_MASK, BlockMask, core_mask
+from seqweave._dynamic import DynamicMask
 from seqweave._topology import Topology, core_topology
 
 
@@ -17,15 +19,14 @@ class Placement:
         self._core = _arguments.instance("core", core, _core.Placement)
 
     @staticmethod
-    def contiguous(tokens: int, ranks: int, mask: BlockMask | None = None) -> "Placement":
+    def contiguous(
+        tokens: int, ranks: int, mask: BlockMask | DynamicMask | None = None
+    ) -> "Placement":
         """Nearly equal consecutive runs of the mask's token order, or else of the model's."""
-        return Placement(
-            _core.contiguous_placement(
-                _arguments.integer("tokens", tokens),
-                _arguments.integer("ranks", ranks),
-                core_mask(mask),
-            )
-        )
+        counts = _arguments.integer("tokens", tokens), _arguments.integer("ranks", ranks)
+        if isinstance(mask, DynamicMask):
+            return Placement(_core.placement_along(*counts, mask._grid))
+        return Placement(_core.contiguous_placement(*counts, core_mask(mask)))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Placement":
@@ -81,7 +82,7 @@ def has_same_order(one: Placement | None, other: Placement | None) -> bool:
 
 
 def place(
-    masks: BlockMask | Iterable[BlockMask | None] | None,
+    masks: BlockMask | DynamicMask | Iterable[BlockMask | DynamicMask | None] | None,
     ranks: int,
     *,
     tokens: int | None = None,
@@ -93,20 +94,31 @@ def place(
     the sequence; it is needed where the masks leave it open and their last block is short. With a
     `topology`, a byte counts by the link that it crosses.
 
+    A dynamic mask counts as a dense layer, since its blocks are not known yet. If no mask is
+    static, the ranks get consecutive runs of the token order that most dynamic ones have.
+
     The result depends on the arguments alone, so every rank may compute it for itself.
     """
-    if masks is None or isinstance(masks, BlockMask):
+    if masks is None or isinstance(masks, BlockMask | DynamicMask):
         masks = [masks]
-    listed = _arguments.entries("masks", masks, "a BlockMask, or a list of them")
-    cores = [
-        None if mask is None else _arguments.instance(f"masks[{index}]", mask, BlockMask)._core
-        for index, mask in enumerate(listed)
-    ]
-    return Placement(
-        _core.place(
-            cores,
-            _arguments.integer("ranks", ranks),
-            None if tokens is None else _arguments.integer("tokens", tokens),
-            core_topology(topology),
-        )
+    listed = _arguments.entries("masks", masks, "a mask, or a list of them")
+    for index, mask in enumerate(listed):
+        if not isinstance(mask, BlockMask | DynamicMask | None):
+            _arguments.refuse(f"masks[{index}]", mask, A_MASK)
+    static = [mask._core if isinstance(mask, BlockMask) else None for mask in listed]
+    by_order = collections.defaultdict(list)
+    for mask in listed:
+        if isinstance(mask, DynamicMask):
+            order = mask._grid.token_order()
+            by_order[bytes(order)].append(mask)
+            if tokens is None and order:
+                tokens = len(_arguments.indices(order))
+    searched = _core.place(
+        static,
+        _arguments.integer("ranks", ranks),
+        None if tokens is None else _arguments.integer("tokens", tokens),
+        core_topology(topology),
     )
+    if any(static) or not by_order:
+        return Placement(searched)
+    return Placement.contiguous(searched.tokens, ranks, max(by_order.values(), key=len)[0])

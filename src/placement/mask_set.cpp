@@ -23,7 +23,7 @@ std::int64_t sequence_length(Masks masks, std::optional<std::int64_t> length) {
     }
   }
   if (!length) {
-    fail("tokens is not given, and every layer is dense; expected the length of the sequence");
+    fail("tokens is not given, and no mask fixes it; expected the length of the sequence");
   }
   if (*length < 0 || *length > kMaxTokens) {
     fail("tokens is {}; expected 0 to {}", *length, kMaxTokens);

@@ -3,6 +3,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "problem/token_order.hpp"
 
 namespace seqweave {
 namespace {
@@ -82,10 +83,7 @@ Problem::Problem(const Shape& shape, std::span<const Holding> holdings,
   if (mask_ || dynamic != nullptr) {
     order = mask_ ? mask_->token_order() : dynamic->token_order();
   }
-  if (!order.empty() && std::ssize(order) != tokens_) {
-    fail("mask has a token_order of {} tokens; expected the {} of the whole sequence, without text",
-         order.size(), tokens_);
-  }
+  check_order_fits(order, tokens_);
 
   // Without a mask no order differs from another, so the cheapest is taken.
   if (!order.empty() || (placement && (mask_ || dynamic != nullptr))) {

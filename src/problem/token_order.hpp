@@ -23,4 +23,12 @@ inline std::vector<std::int32_t> checked_token_order(std::span<const std::int32_
   return {order.begin(), order.end()};
 }
 
+/// An empty `order`, which stands for the model's, fits any length.
+inline void check_order_fits(std::span<const std::int32_t> order, std::int64_t tokens) {
+  if (!order.empty() && std::ssize(order) != tokens) {
+    fail("mask has a token_order of {} tokens; expected the {} of the whole sequence, without text",
+         order.size(), tokens);
+  }
+}
+
 }  // namespace seqweave

@@ -26,6 +26,7 @@ hooks = diffusers.hooks
 
 DENSE_STEPS = 2
 EVERY_TIMESTEP = (-1, 1001)
+PREDICTOR = seqweave.masks.TopK(0.5, 8, token_order=torch.arange(144) * 5 % 144)
 
 CACHES = {
     "mag": lambda: hooks.MagCacheConfig(num_inference_steps=STEPS, mag_ratios=[1.0] * STEPS),
@@ -76,7 +77,7 @@ def test_a_cache_carries_over_from_dense_steps_to_sparse_ones(family, cache):
             assert_same(run(request), expected)
 
 
-@pytest.fixture(params=["mask", "file", "function"])
+@pytest.fixture(params=["mask", "file", "function", "predictor"])
 def schedule(request, tmp_path):
     def choose(grid, step, _layer):
         return sliding_tiles(grid) if step >= DENSE_STEPS else None
@@ -90,6 +91,7 @@ def schedule(request, tmp_path):
         "mask": seqweave.Schedule(sliding_tiles, dense_steps=DENSE_STEPS),
         "file": seqweave.Schedule.from_windows(tmp_path / "windows.json", TILE),
         "function": seqweave.Schedule.from_function(choose),
+        "predictor": seqweave.Schedule(PREDICTOR, dense_steps=DENSE_STEPS),
     }[request.param]
 
 
@@ -105,7 +107,8 @@ def test_tokens_stay_put_through_a_request_and_are_placed_once_the_masks_are_kno
             request(model)
         return [tokens.long().tolist() for tokens in held]
 
-    placed = seqweave.place([sliding_tiles(GRID)] * LAYERS, 2).indices(0).tolist()
+    sparse = PREDICTOR if kind == "predictor" else sliding_tiles(GRID)
+    placed = seqweave.place([sparse] * LAYERS, 2).indices(0).tolist()
     unplaced = list(range(72))
     assert placed != unplaced
     with parallel(request.model, 2, mask=mask) as run:

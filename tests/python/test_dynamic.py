@@ -144,10 +144,9 @@ def test_one_device_with_a_token_order(device, kernel):
 
 def test_predicting_ahead_of_the_values_with_a_placement(device, strategy):
     q, k, v = qkv(768, device=device)
-    tiles = seqweave.masks.sliding_tile((3, 16, 16), (1, 8, 8), [(1, 1, 1)])
-    placement = seqweave.Placement.contiguous(768, 3, tiles)
-    order = torch.cat([placement.indices(rank) for rank in range(3)])
+    order = torch.randperm(768)
     mask = TopK(0.25, 64, token_order=order)
+    placement = seqweave.place(mask, 3)
 
     def call(group):
         own_q, own_k = (placement.shard(x, group.rank) for x in (q, k))

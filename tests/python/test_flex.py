@@ -91,6 +91,9 @@ BAD_MASKS = {
     "expected a BlockMask of FlexAttention": lambda: BlockMask.from_flex(
         BlockMask.from_dense(torch.ones(1, 1, 1, 1).bool())
     ),
+    "mask is a mask of FlexAttention, which seqweave.BlockMask.from_flex converts": lambda: (
+        seqweave.Schedule(flex.create_block_mask(flex.noop_mask, 1, 1, 256, 256, "cpu"))
+    ),
     "block_mask.seq_lengths is (256, 128)": lambda: from_mask_mod(flex.noop_mask, 128),
     "query block 0, key block 0 into 128 x 128": lambda: from_mask_mod(lambda b, h, q, k: q >= k),
     "query block 0, key block 1 into 1 x 128": lambda: from_mask_mod(

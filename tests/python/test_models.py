@@ -116,18 +116,27 @@ def test_one_block_mask_for_the_whole_model(block_size):
         assert_same(run(call), expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_predictor_chooses_from_the_layer_s_queries_and_keys(family):
-    def best_blocks(_call, q, k):
-        q, k = (torch.stack([part.mean(2) for part in x.split(16, 2)], 2) for x in (q, k))
-        scores = q @ k.mT
-        return expand(scores >= scores.topk(4).values[..., -1:], 16, 175)
+@pytest.mark.parametrize(
+    ("variant", "shuffled"),
+    [(name, False) for name in FAMILIES] + [(name, True) for name in VARIANTS],
+)
+def test_a_predictor_chooses_from_the_layer_s_queries_and_keys(variant, shuffled):
+    order = torch.randperm(175) if shuffled else torch.arange(175)
+    position = order.argsort()
 
-    model, make_inputs = FAMILIES[family]()
+    def best_blocks(_call, q, k):
+        blocks = (x[:, :, order].split(16, 2) for x in (q, k))
+        q, k = (torch.stack([block.mean(2) for block in x], 2) for x in blocks)
+        scores = q @ k.mT
+        allowed = expand(scores >= scores.topk(4).values[..., -1:], 16, 175)
+        return allowed[..., position, :][..., position]
+
+    model, make_inputs = VARIANTS[variant]()
     call = calling(make_inputs(*GRID))
     with DenseMasks(model, GRID, best_blocks):
         expected = call(model)
-    with parallel(model, 3, mask=seqweave.masks.TopK(0.35, 16)) as run:
+    mask = seqweave.masks.TopK(0.35, 16, token_order=order if shuffled else None)
+    with parallel(model, 3, mask=mask) as run:
         assert_same(run(call), expected)
 
 

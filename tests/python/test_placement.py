@@ -127,6 +127,29 @@ def test_dense_layers_and_short_sequences_are_contiguous():
     assert shards(place(as_mask(band(1, 0)), 4, tokens=2)) == shards(Placement.contiguous(2, 4))
 
 
+@pytest.mark.parametrize("kind", ["top-k", "top-p", "rows"])
+def test_a_dynamic_mask_is_placed_along_its_token_order(kind):
+    order = torch.randperm(96)
+    mask = {
+        "top-k": masks.TopK(0.5, 16, token_order=order),
+        "top-p": masks.TopP(0.5, 16, token_order=order),
+        "rows": masks.Rows(torch.ones(1, 1, 2, 6, dtype=torch.bool), 16, token_order=order),
+    }[kind]
+    thirds = order.view(3, 32).tolist()
+    assert shards(Placement.contiguous(96, 3, mask)) == thirds
+    assert shards(place(mask, 3)) == thirds
+
+
+def test_the_commonest_order_of_dynamic_masks_wins_unless_a_mask_is_static():
+    order = torch.randperm(512)
+    plain, ordered = masks.TopK(0.5), masks.TopK(0.5, token_order=order)
+    alike = masks.TopP(0.9, 64, token_order=order.clone())
+    assert shards(place([plain, None, None, ordered, alike], 2)) == order.view(2, -1).tolist()
+    assert shards(place([ordered, plain, plain], 2)) == torch.arange(512).view(2, -1).tolist()
+    static = as_mask(band(32, 1))
+    assert shards(place([ordered, alike, static], 4)) == shards(place([None, None, static], 4))
+
+
 @pytest.mark.parametrize("strided_layers", [1, 5])
 def test_the_commoner_pattern_wins_whatever_its_token_order(strided_layers):
     halves = torch.arange(16)[:, None] // 8 == torch.arange(16) // 8
@@ -248,7 +271,10 @@ BAD_CALLS = {
     "masks[1] is 'dense' (str)": lambda: place([MASK, "dense"], 2),
     "masks[1]: mask has 5 x 5 blocks": lambda: place([MASK, as_mask(band(5, 1))], 2),
     "expected 7 x 7 blocks for the 100 tokens": lambda: place(MASK, 2, tokens=100),
-    "tokens is not given, and every layer is dense": lambda: place(None, 2),
+    "tokens is not given, and no mask fixes it": lambda: place([None, masks.TopK(0.5)], 2),
+    "token_order of 8 tokens; expected the 9": lambda: place(
+        masks.TopK(0.5, token_order=torch.arange(8)), 2, tokens=9
+    ),
     "tokens is -1": lambda: place(MASK, 2, tokens=-1),
     "ranks is 0": lambda: place(MASK, 0),
     "topology has 8 ranks; expected the 2": lambda: place(

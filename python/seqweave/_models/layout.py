@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from seqweave._block_mask import BlockMask
+from seqweave._dynamic import has_token_order
 from seqweave._errors import ArgumentError
 from seqweave._group import Group
 from seqweave._placement import Placement, place, tokens_by_rank
@@ -32,11 +33,11 @@ class _Size:
     layout: Layout
     is_placed: bool
     late_masks: Sequence[LayerMask] = ()
-    """Static masks that came in mid-request, and place the tokens of the next one."""
+    """Masks that came in mid-request, and place the tokens of the next one."""
 
 
 class Layouts:
-    """The first static masks of a size place its tokens.
+    """The first masks of a size that are static, or have a token order, place its tokens.
 
     Tokens never move within a request: caches such as MagCache and TeaCache carry a value for each
     token from one step to the next.
@@ -56,7 +57,7 @@ class Layouts:
                 del self._sizes[next(iter(self._sizes))]
             self._sizes[key] = self._first(group, grid, leading, masks)
         size = self._sizes[key]
-        if not size.is_placed and not size.late_masks and _has_static(masks):
+        if not size.is_placed and not size.late_masks and _can_place(masks):
             size.late_masks = masks
         if size.late_masks and step == 0:
             late_masks, size.late_masks = size.late_masks, ()
@@ -66,26 +67,26 @@ class Layouts:
         return size.layout
 
     def _first(self, group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:
-        if not _has_static(masks):
+        if not _can_place(masks):
             # A mask that does not suit this size is an error only at its step, which a short
             # request never reaches.
             with contextlib.suppress(Exception):
                 for step in self._schedule._foreseeable_steps:
                     later = self._schedule._masks(grid, step, len(masks))
-                    if _has_static(later):
+                    if _can_place(later):
                         return _lay_out(group, grid, leading, later)
         return _lay_out(group, grid, leading, masks)
 
 
-def _has_static(masks: Sequence[LayerMask]) -> bool:
-    return any(isinstance(mask, BlockMask) for mask in masks)
+def _can_place(masks: Sequence[LayerMask]) -> bool:
+    return any(isinstance(mask, BlockMask) or has_token_order(mask) for mask in masks)
 
 
 def _lay_out(group: Group, grid: Grid, leading: int, masks: Sequence[LayerMask]) -> _Size:
     placement = _choose_placement(masks, math.prod(grid), group, leading)
     indices = placement.indices(group.rank)
     is_whole = group.size == 1 and bool((indices.diff() > 0).all())
-    return _Size(Layout(placement, indices.to(group.device), is_whole), _has_static(masks))
+    return _Size(Layout(placement, indices.to(group.device), is_whole), _can_place(masks))
 
 
 def _choose_placement(
@@ -97,10 +98,9 @@ def _choose_placement(
         raise ArgumentError(
             f"hidden_states has {tokens} tokens; expected at least one for each of {ranks} ranks"
         )
-    if not _has_static(masks):
+    if not _can_place(masks):
         return Placement.contiguous(tokens, ranks)
-    static = [mask if isinstance(mask, BlockMask) else None for mask in masks]
-    placement = place(static, ranks, tokens=tokens, topology=group.topology if ranks > 1 else None)
+    placement = place(masks, ranks, tokens=tokens, topology=group.topology if ranks > 1 else None)
     held = tokens_by_rank(placement)
     if leading == 0 and all(map(len, held)):
         return placement

@@ -94,8 +94,8 @@ def place(
     the sequence; it is needed where the masks leave it open and their last block is short. With a
     `topology`, a byte counts by the link that it crosses.
 
-    A dynamic mask counts as a dense layer, since its blocks are not known yet. If no mask is
-    static, the ranks get consecutive runs of the token order that most dynamic ones have.
+    A dynamic mask counts as a dense layer, since its blocks are not known yet. But if those of one
+    token order outnumber the static masks, the ranks get consecutive runs of that order.
 
     The result depends on the arguments alone, so every rank may compute it for itself.
     """
@@ -119,6 +119,7 @@ def place(
         None if tokens is None else _arguments.integer("tokens", tokens),
         core_topology(topology),
     )
-    if any(static) or not by_order:
-        return Placement(searched)
-    return Placement.contiguous(searched.tokens, ranks, max(by_order.values(), key=len)[0])
+    alike = max(by_order.values(), key=len, default=[])
+    if len(alike) > sum(mask is not None for mask in static):
+        return Placement.contiguous(searched.tokens, ranks, alike[0])
+    return Placement(searched)

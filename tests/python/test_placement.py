@@ -140,14 +140,15 @@ def test_a_dynamic_mask_is_placed_along_its_token_order(kind):
     assert shards(place(mask, 3)) == thirds
 
 
-def test_the_commonest_order_of_dynamic_masks_wins_unless_a_mask_is_static():
+def test_the_commonest_order_of_dynamic_masks_wins_if_they_outnumber_the_static_ones():
     order = torch.randperm(512)
     plain, ordered = masks.TopK(0.5), masks.TopK(0.5, token_order=order)
     alike = masks.TopP(0.9, 64, token_order=order.clone())
     assert shards(place([plain, None, None, ordered, alike], 2)) == order.view(2, -1).tolist()
     assert shards(place([ordered, plain, plain], 2)) == torch.arange(512).view(2, -1).tolist()
     static = as_mask(band(32, 1))
-    assert shards(place([ordered, alike, static], 4)) == shards(place([None, None, static], 4))
+    assert shards(place([ordered, alike, static], 4)) == order.view(4, -1).tolist()
+    assert shards(place([ordered, plain, static], 4)) == shards(place([None, None, static], 4))
 
 
 @pytest.mark.parametrize("strided_layers", [1, 5])

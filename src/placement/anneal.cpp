@@ -12,6 +12,21 @@ struct Change {
   std::optional<int> partner;
 };
 
+/// In percent of the mean.
+struct Bounds {
+  std::int64_t fewest_tokens;
+  std::int64_t most_tokens;
+  std::int64_t most_work;
+};
+
+Bounds bounds_of(const Graph& graph, const Tariff& tariff) {
+  if (graph.has_slack) {
+    return {95, 105, 105};
+  }
+  // Peers that write unequal shards drift apart, and then queue for one receiver.
+  return {tariff.has_peer_access() ? 99 : 95, 101, 103};
+}
+
 /// The ranks' tokens and work, against their bounds.
 class Balance {
  public:
@@ -30,11 +45,12 @@ class Balance {
     for (const std::int64_t size : sizes) {
       *std::ranges::min_element(dealt) += size;
     }
-    // Peers that write unequal shards drift apart, and then queue for one receiver.
-    const std::int64_t least_percent = tariff.has_peer_access() ? 99 : 95;
-    fewest_tokens_ = std::min(std::ranges::min(dealt), graph.tokens * least_percent / 100 / ranks);
-    most_tokens_ = std::max(std::ranges::max(dealt), graph.tokens * 101 / 100 / ranks);
-    most_work_ = std::max(Graph::kTotalWork * 103 / 100 / ranks,
+    const Bounds bounds = bounds_of(graph, tariff);
+    fewest_tokens_ =
+        std::min(std::ranges::min(dealt), graph.tokens * bounds.fewest_tokens / 100 / ranks);
+    most_tokens_ =
+        std::max(std::ranges::max(dealt), graph.tokens * bounds.most_tokens / 100 / ranks);
+    most_work_ = std::max(Graph::kTotalWork * bounds.most_work / 100 / ranks,
                           Graph::kTotalWork * most_tokens_ / graph.tokens + 1);
   }
 
@@ -44,6 +60,16 @@ class Balance {
       total += excess(load);
     }
     return total;
+  }
+
+  /// With slack, each 1% by which the largest shard passes the mean counts as 2% of the bytes.
+  double surcharge() const {
+    if (!graph_.has_slack) {
+      return 1;
+    }
+    const std::int64_t most = std::ranges::max(loads_, {}, &Load::tokens).tokens;
+    return static_cast<double>(2 * most * std::ssize(loads_) - graph_.tokens) /
+           static_cast<double>(graph_.tokens);
   }
 
   /// What a change that takes its unit from rank `home` would add to the excess.
@@ -87,8 +113,13 @@ class Balance {
   std::int64_t most_work_;
 };
 
-Change propose(const Owners& owners, int ranks, Random& random) {
+Change propose(const Graph& graph, const Owners& owners, int ranks, Random& random) {
   const int unit = random.below(std::ssize(owners));
+  // Slack lets borders shift, which few changes between any two units would do.
+  if (graph.has_slack && !graph.units[unit].reads.empty() && random.below(2) == 0) {
+    const int near = graph.neighbour(unit, random);
+    return {unit, owners[near], random.below(2) == 0 ? std::optional(near) : std::nullopt};
+  }
   if (random.below(4) == 0) {
     return {unit, random.below(ranks), std::nullopt};
   }
@@ -109,12 +140,12 @@ Candidate anneal(const Graph& graph, const Tariff& tariff, Owners owners, std::i
 
   Balance balance(graph, tariff, owners);
   Ledger ledger(graph, tariff, std::move(owners));
-  Candidate best{ledger.owners(), balance.excess(), ledger.objective()};
+  Candidate best{ledger.owners(), balance.excess(), ledger.objective() * balance.surcharge()};
   std::int64_t excess = best.excess;
   double objective = best.objective;
   const std::int64_t last_step = steps + kRepairSteps * graph.size();
   for (std::int64_t step = 0; step < (excess > 0 ? last_step : steps); ++step) {
-    const Change change = propose(ledger.owners(), tariff.ranks(), random);
+    const Change change = propose(graph, ledger.owners(), tariff.ranks(), random);
     const int home = ledger.owners()[change.unit];
     if (home == change.rank) {
       continue;
@@ -128,9 +159,10 @@ Candidate anneal(const Graph& graph, const Tariff& tariff, Owners owners, std::i
       if (change.partner) {
         ledger.move(*change.partner, back);
       }
+      balance.apply({change.unit, there, change.partner}, back);
     };
     send(change.rank, home);
-    const double reached = ledger.objective();
+    const double reached = ledger.objective() * balance.surcharge();
     const double progress = static_cast<double>(step) / static_cast<double>(steps);
     const double relief = static_cast<double>(-growth) / Graph::kTotalWork;
     const double luck = random.fraction();
@@ -140,7 +172,6 @@ Candidate anneal(const Graph& graph, const Tariff& tariff, Owners owners, std::i
       send(home, change.rank);
       continue;
     }
-    balance.apply(change, home);
     excess += growth;
     objective = reached;
     if (Candidate{{}, excess, objective}.better_than(best)) {

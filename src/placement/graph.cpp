@@ -122,6 +122,12 @@ Graph::Graph(const MaskSet& set, std::int64_t most_unit_tokens, int ranks)
   }
 }
 
+int Graph::neighbour(int unit, Random& random) const {
+  const auto& reads = units[unit].reads;
+  const auto& readers = nets[reads[random.below(std::ssize(reads))]].readers;
+  return readers[random.below(std::ssize(readers))];
+}
+
 std::vector<std::int32_t> Graph::by_position(std::span<const std::int32_t> by_unit) const {
   std::vector<std::int32_t> values;
   for (int unit = 0; unit < size(); ++unit) {

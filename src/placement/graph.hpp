@@ -1,8 +1,12 @@
 #pragma once
 
 #include "placement/mask_set.hpp"
+#include "placement/random.hpp"
 
 namespace seqweave::placement {
+
+/// Of a rank's tokens, and of its work, over the mean.
+constexpr double kMostImbalance = 1.05;
 
 /// The masks as a hypergraph. A unit is a run of positions that stays on one rank. A net is those
 /// keys of one pattern that the same units attend to, so a rank fetches all of it or none.
@@ -32,12 +36,24 @@ struct Graph {
   std::vector<std::int32_t> island_patterns;  ///< By island.
   std::vector<double> weights;                ///< By pattern; they add up to 1.
   std::int64_t links = 0;                     ///< All reads and holdings.
+  /// Whether a search may use all of `kMostImbalance`. Otherwise it keeps tokens nearly even, since
+  /// all of a model but its attention takes as long as the largest shard.
+  bool has_slack = false;
 
   /// Units are the leader's query blocks: cut to at most `most_unit_tokens`, and joined where there
   /// are too many. Takes the heaviest patterns, as many as a search for `ranks` can afford.
   Graph(const MaskSet& set, std::int64_t most_unit_tokens, int ranks);
 
   int size() const { return static_cast<int>(units.size()); }
+
+  /// What a cut between units shares out equally. With slack, that bounds both tokens and work.
+  std::int64_t bulk(int unit) const {
+    const Unit& own = units[unit];
+    return has_slack ? std::max(own.tokens * kTotalWork / tokens, own.work) : own.tokens;
+  }
+
+  /// A unit that attends to some of the same keys, perhaps itself. `unit` must attend to any.
+  int neighbour(int unit, Random& random) const;
 
   /// Turns a value for each unit into a value for each position.
   std::vector<std::int32_t> by_position(std::span<const std::int32_t> by_unit) const;

@@ -39,19 +39,19 @@ void grow(const Graph& graph, std::span<const std::int64_t> emphasis, std::int32
   }
 }
 
-/// How many of the first units come nearest to `parts` in `whole` of all their tokens.
+/// How many of the first units come nearest to `parts` in `whole` of all their bulk.
 std::size_t prefix(const Graph& graph, Units units, int parts, int whole) {
   std::int64_t total = 0;
   for (const std::int32_t unit : units) {
-    total += graph.units[unit].tokens;
+    total += graph.bulk(unit);
   }
   std::size_t count = 0;
   for (std::int64_t taken = 0; count < units.size(); ++count) {
-    const std::int64_t tokens = graph.units[units[count]].tokens;
-    if ((2 * taken + tokens) * whole > 2 * total * parts) {
+    const std::int64_t bulk = graph.bulk(units[count]);
+    if ((2 * taken + bulk) * whole > 2 * total * parts) {
       break;
     }
-    taken += tokens;
+    taken += bulk;
   }
   return count;
 }

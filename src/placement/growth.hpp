@@ -5,7 +5,7 @@
 
 namespace seqweave::placement {
 
-/// Consecutive units for each rank, with nearly equal tokens.
+/// Consecutive units for each rank, with nearly equal bulk.
 Owners cut_in_order(const Graph& graph, int ranks);
 
 /// Halves the units again and again, so that near ranks get near parts. A half grows from one

@@ -9,8 +9,6 @@ namespace seqweave {
 namespace placement {
 namespace {
 
-constexpr double kMostImbalance = 1.05;
-
 /// Keeps the best of the placements that it is offered, by their exact scores.
 class Judge {
  public:

@@ -16,9 +16,7 @@ std::vector<int> pick_neighbours(const Graph& graph, const Owners& owners, Rando
   std::set<int> ranks = {owners[unit]};
   for (int step = 0;
        step < kMostSteps && std::ssize(ranks) < count && !graph.units[unit].reads.empty(); ++step) {
-    const auto& reads = graph.units[unit].reads;
-    const auto& readers = graph.nets[reads[random.below(std::ssize(reads))]].readers;
-    unit = readers[random.below(std::ssize(readers))];
+    unit = graph.neighbour(unit, random);
     ranks.insert(owners[unit]);
   }
   return {ranks.begin(), ranks.end()};

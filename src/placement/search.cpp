@@ -1,8 +1,10 @@
 #include "placement/search.hpp"
 
 #include <bit>
+#include <limits>
 
 #include "placement/growth.hpp"
+#include "placement/ledger.hpp"
 #include "placement/recut.hpp"
 
 namespace seqweave::placement {
@@ -27,9 +29,12 @@ void narrow(std::vector<Candidate>& candidates, std::int64_t left, std::int64_t 
   }
 }
 
-}  // namespace
+struct Found {
+  std::vector<Candidate> finalists;
+  double unbalanced_objective = 0;  ///< The least of the starts, before work was balanced.
+};
 
-std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
+Found search_once(const Graph& graph, const Tariff& tariff) {
   constexpr std::int64_t kGrowthEffort = 200'000'000;
   constexpr std::int64_t kMostStarts = 48;
   // Of one round.
@@ -63,10 +68,33 @@ std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
     });
   }
   candidates.insert(candidates.begin(), {cut_in_order(graph, tariff.ranks())});
+  double least = std::numeric_limits<double>::max();
+  for (const Candidate& start : candidates) {
+    least = std::min(least, Ledger(graph, tariff, start.owners).objective());
+  }
   narrow(candidates, kFinalists, steps, [&](Owners owners, std::int64_t count) {
     return anneal(graph, tariff, std::move(owners), count, random);
   });
-  return candidates;
+  return {std::move(candidates), least};
+}
+
+}  // namespace
+
+std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
+  // A second search takes as long as the first.
+  constexpr double kLeastHope = 0.1;
+  auto [finalists, unbalanced_objective] = search_once(graph, tariff);
+  const double to_beat = finalists.front().objective;
+  // Where rows differ, as at the ends of a band, equal shards of equal work are scattered ones.
+  if (unbalanced_objective < (1 - kLeastHope) * to_beat && !tariff.has_only_nvlink()) {
+    Graph slack = graph;
+    slack.has_slack = true;
+    const Candidate best = search_once(slack, tariff).finalists.front();
+    if (best.objective < to_beat) {
+      finalists.push_back(best);
+    }
+  }
+  return finalists;
 }
 
 }  // namespace seqweave::placement

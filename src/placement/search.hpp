@@ -4,7 +4,7 @@
 
 namespace seqweave::placement {
 
-/// A few placements, best first. The effort is counted in memory accesses, never in time, so that
+/// A few good placements. The effort is counted in memory accesses, never in time, so that
 /// every machine finds the same.
 std::vector<Candidate> search(const Graph& graph, const Tariff& tariff);
 

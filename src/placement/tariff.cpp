@@ -21,11 +21,15 @@ Tariff::Prices link_prices(const Topology& topology) {
   };
 }
 
-bool any_peers(const TopologyData& data) {
+/// Whether `holds` for the connection of any two ranks on different devices.
+template <class Holds>
+bool any_pair(const TopologyData& data, const Holds& holds) {
   for (int sender = 0; sender < data.ranks(); ++sender) {
     for (int receiver = 0; receiver < data.ranks(); ++receiver) {
-      if (data.connection(sender, receiver).peer_access &&
-          data.sites[sender].device != data.sites[receiver].device) {
+      const Site& from = data.sites[sender];
+      const Site& to = data.sites[receiver];
+      if ((from.node != to.node || from.device != to.device) &&
+          holds(data.connection(sender, receiver))) {
         return true;
       }
     }
@@ -64,7 +68,12 @@ double Traffic::objective(std::int64_t runs, double share) const {
 Tariff::Tariff(int ranks, const std::optional<Topology>& topology)
     : Tariff(ranks, topology ? link_prices(*topology) : prices_by_half(ranks, kFastestLinkPrice),
              topology ? node_size(*topology) : ranks) {
-  has_peer_access_ = topology && any_peers(topology->data());
+  if (topology) {
+    const TopologyData& data = topology->data();
+    has_peer_access_ = any_pair(data, [](Connection link) { return link.peer_access; });
+    has_only_nvlink_ =
+        has_peer_access_ && !any_pair(data, [](Connection link) { return link.nvlinks == 0; });
+  }
 }
 
 Tariff Tariff::of_unknown_machine(int ranks) {

@@ -50,6 +50,8 @@ class Tariff {
   int ranks() const { return ranks_; }
   /// Whether the topology has any between different devices.
   bool has_peer_access() const { return has_peer_access_; }
+  /// Whether NVLink joins every pair of its ranks, so that bytes hardly matter.
+  bool has_only_nvlink() const { return has_only_nvlink_; }
   int meshes() const { return static_cast<int>(group_sizes_.size()); }
   int group_size(int mesh) const { return group_sizes_[mesh]; }
   /// The groups of all meshes. Group `rank` is that rank alone.
@@ -71,6 +73,7 @@ class Tariff {
   int ranks_;
   int node_size_;
   bool has_peer_access_ = false;
+  bool has_only_nvlink_ = false;
   std::vector<int> group_sizes_;
   std::vector<Group> groups_;
   std::vector<int> group_of_;

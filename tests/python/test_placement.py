@@ -89,7 +89,11 @@ def test_hunyuan_windows(ranks, over_ulysses, saved):
         assert ((tile_of[shard] * 115_200 + torch.tensor(shard)).diff() > 0).all()
 
 
-@pytest.mark.parametrize(("blocks", "reach", "ranks"), [(96, 1, 3), (128, 6, 4), (1200, 20, 8)])
+@pytest.mark.parametrize(
+    ("blocks", "reach", "ranks"),
+    # The ends of the last two have so little work that their ranks need more tokens.
+    [(96, 1, 3), (128, 6, 4), (1200, 20, 8), (256, 25, 4), (360, 35, 6)],
+)
 def test_finds_the_bands_of_shuffled_blocks(blocks, reach, ranks):
     shuffle = torch.randperm(blocks)
     keep = band(blocks, reach)[shuffle][:, shuffle]
@@ -97,6 +101,16 @@ def test_finds_the_bands_of_shuffled_blocks(blocks, reach, ranks):
     # Each of the borders between ranks is crossed by `reach` blocks of K and V in each direction.
     assert rows_moved(held, keep) <= (ranks - 1) * 2 * reach * 16 * 2
     assert imbalance(held, keep) <= 1.05
+
+
+@pytest.mark.parametrize(("preset", "largest"), [("pcie5", 66), ("nvswitch", 64)])
+def test_shards_are_no_more_uneven_than_saves_bytes_that_matter(preset, largest):
+    keep = band(256, 32)
+    # Each end lacks 528 pairs of blocks. With under 66 blocks there, the two ranks between have
+    # over 1.05 times the mean of 3,896.
+    assert (128 - 65) * 65 > 1.05 * keep.sum() / 4 > (128 - 66) * 65
+    placement = place(as_mask(keep), 4, topology=Topology.preset(preset, gpus=4))
+    assert max(map(len, shards(placement))) == 16 * largest
 
 
 @pytest.mark.parametrize(("blocks", "ranks"), [(3, 2), (7, 5), (40, 4), (36, 6)])

@@ -1,5 +1,5 @@
 seqweave_layer(placement
-  SOURCES anneal.cpp file.cpp graph.cpp growth.cpp ledger.cpp mask_set.cpp place.cpp recut.cpp
+  SOURCES anneal.cpp diffusion.cpp file.cpp graph.cpp growth.cpp halving.cpp ledger.cpp mask_set.cpp place.cpp recut.cpp
           score.cpp search.cpp tariff.cpp
   USES seqweave_problem seqweave_topology)
 target_link_libraries(seqweave_placement PRIVATE nlohmann_json::nlohmann_json)

@@ -1,11 +1,9 @@
 #include "placement/growth.hpp"
 
-#include <numeric>
+#include "placement/halving.hpp"
 
 namespace seqweave::placement {
 namespace {
-
-using Units = std::span<std::int32_t>;
 
 /// Sorts `units` into the order in which a part that begins with `seed` takes them.
 void grow(const Graph& graph, std::span<const std::int64_t> emphasis, std::int32_t seed,
@@ -39,45 +37,6 @@ void grow(const Graph& graph, std::span<const std::int64_t> emphasis, std::int32
   }
 }
 
-/// How many of the first units come nearest to `parts` in `whole` of all their bulk.
-std::size_t prefix(const Graph& graph, Units units, int parts, int whole) {
-  std::int64_t total = 0;
-  for (const std::int32_t unit : units) {
-    total += graph.bulk(unit);
-  }
-  std::size_t count = 0;
-  for (std::int64_t taken = 0; count < units.size(); ++count) {
-    const std::int64_t bulk = graph.bulk(units[count]);
-    if ((2 * taken + bulk) * whole > 2 * total * parts) {
-      break;
-    }
-    taken += bulk;
-  }
-  return count;
-}
-
-/// Shares some units out to `ranks`. Calls `arrange` on each set of them before it is cut in two.
-template <class Arrange>
-void halve(const Graph& graph, Units units, std::span<const int> ranks, const Arrange& arrange,
-           Owners& owners) {
-  std::vector<std::pair<Units, std::span<const int>>> pending = {{units, ranks}};
-  while (!pending.empty()) {
-    const auto [part, takers] = pending.back();
-    pending.pop_back();
-    if (takers.size() == 1 || part.empty()) {
-      for (const std::int32_t unit : part) {
-        owners[unit] = takers.front();
-      }
-      continue;
-    }
-    arrange(part);
-    const auto whole = static_cast<int>(takers.size());
-    const std::size_t count = prefix(graph, part, whole / 2, whole);
-    pending.emplace_back(part.first(count), takers.first(whole / 2));
-    pending.emplace_back(part.subspan(count), takers.subspan(whole / 2));
-  }
-}
-
 void arrange_by_growth(const Graph& graph, bool vary, Random& random, Units units) {
   std::vector<std::int64_t> emphasis;
   for (const double weight : graph.weights) {
@@ -94,34 +53,16 @@ void arrange_by_growth(const Graph& graph, bool vary, Random& random, Units unit
   grow(graph, emphasis, seed, units);
 }
 
-std::vector<std::int32_t> numbers_below(int count) {
-  std::vector<std::int32_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
-
 }  // namespace
 
-Owners cut_in_order(const Graph& graph, int ranks) {
-  std::vector<std::int32_t> units = numbers_below(graph.size());
-  Owners owners(graph.size());
-  halve(graph, units, numbers_below(ranks), [](Units) {}, owners);
-  return owners;
-}
-
 Owners grow_parts(const Graph& graph, int ranks, bool vary, Random& random) {
-  return regrow_parts(graph, Owners(graph.size()), numbers_below(ranks), vary, random);
+  return halve(graph, ranks, [&](Units part) { arrange_by_growth(graph, vary, random, part); });
 }
 
 Owners regrow_parts(const Graph& graph, Owners owners, std::span<const int> ranks, bool vary,
                     Random& random) {
-  std::vector<std::int32_t> units = numbers_below(graph.size());
-  std::erase_if(
-      units, [&](std::int32_t unit) { return !std::ranges::binary_search(ranks, owners[unit]); });
-  halve(
-      graph, units, ranks, [&](Units part) { arrange_by_growth(graph, vary, random, part); },
-      owners);
-  return owners;
+  return halve_again(graph, std::move(owners), ranks,
+                     [&](Units part) { arrange_by_growth(graph, vary, random, part); });
 }
 
 }  // namespace seqweave::placement

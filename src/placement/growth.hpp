@@ -5,12 +5,9 @@
 
 namespace seqweave::placement {
 
-/// Consecutive units for each rank, with nearly equal bulk.
-Owners cut_in_order(const Graph& graph, int ranks);
-
-/// Halves the units again and again, so that near ranks get near parts. A half grows from one
-/// unit, always by the unit that adds the fewest keys to those already wanted. With `vary`, each
-/// halving weighs the patterns at random and may begin anywhere, which gives parts of other shapes.
+/// Halves the units again and again. A half grows from one unit, always by the unit that adds the
+/// fewest keys to those already wanted. With `vary`, each halving weighs the patterns at random and
+/// may begin anywhere, which gives parts of other shapes.
 Owners grow_parts(const Graph& graph, int ranks, bool vary, Random& random);
 
 /// The same for the units of some ranks, which are sorted. The other units stay.

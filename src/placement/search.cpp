@@ -1,9 +1,10 @@
 #include "placement/search.hpp"
 
 #include <bit>
-#include <limits>
 
+#include "placement/diffusion.hpp"
 #include "placement/growth.hpp"
+#include "placement/halving.hpp"
 #include "placement/ledger.hpp"
 #include "placement/recut.hpp"
 
@@ -27,6 +28,21 @@ void narrow(std::vector<Candidate>& candidates, std::int64_t left, std::int64_t 
     }
     candidates.resize(candidates.size() / 2);
   }
+}
+
+/// The best of a few starts with flat borders.
+Candidate flattest(const Graph& graph, const Tariff& tariff) {
+  constexpr std::int64_t kEffort = 400'000'000;
+  constexpr std::int64_t kMostStarts = 8;
+  constexpr std::int64_t kMostPasses = 64;
+  const std::int64_t passes = 1 + kEffort / (2 * graph.links * std::bit_width(tariff.ranks() - 1U));
+  Random random;
+  std::vector<Candidate> starts(std::clamp<std::int64_t>(passes / kMostPasses, 1, kMostStarts));
+  for (Candidate& start : starts) {
+    start.owners = diffuse_parts(graph, tariff.ranks(), std::min(passes, kMostPasses), random);
+    start.objective = Ledger(graph, tariff, start.owners).objective();
+  }
+  return *std::ranges::min_element(starts, &Candidate::better_than);
 }
 
 struct Found {
@@ -68,25 +84,30 @@ Found search_once(const Graph& graph, const Tariff& tariff) {
     });
   }
   candidates.insert(candidates.begin(), {cut_in_order(graph, tariff.ranks())});
-  double least = std::numeric_limits<double>::max();
+  const Candidate flat = flattest(graph, tariff);
+  double least = flat.objective;
   for (const Candidate& start : candidates) {
     least = std::min(least, Ledger(graph, tariff, start.owners).objective());
   }
   narrow(candidates, kFinalists, steps, [&](Owners owners, std::int64_t count) {
     return anneal(graph, tariff, std::move(owners), count, random);
   });
+  candidates.push_back(anneal(graph, tariff, flat.owners, 1 + steps / kFinalists, random));
+  std::ranges::stable_sort(candidates, &Candidate::better_than);
   return {std::move(candidates), least};
 }
 
 }  // namespace
 
 std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
-  // A second search takes as long as the first.
+  // A second search takes as long as the first, which is seconds on more ranks than these.
+  constexpr int kMostRanks = 16;
   constexpr double kLeastHope = 0.1;
   auto [finalists, unbalanced_objective] = search_once(graph, tariff);
   const double to_beat = finalists.front().objective;
   // Where rows differ, as at the ends of a band, equal shards of equal work are scattered ones.
-  if (unbalanced_objective < (1 - kLeastHope) * to_beat && !tariff.has_only_nvlink()) {
+  if (unbalanced_objective < (1 - kLeastHope) * to_beat && tariff.ranks() <= kMostRanks &&
+      !tariff.has_only_nvlink()) {
     Graph slack = graph;
     slack.has_slack = true;
     const Candidate best = search_once(slack, tariff).finalists.front();

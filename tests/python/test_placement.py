@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import pickle
 import re
 
@@ -103,6 +104,31 @@ def test_finds_the_bands_of_shuffled_blocks(blocks, reach, ranks):
     assert imbalance(held, keep) <= 1.05
 
 
+@pytest.mark.parametrize(
+    ("grid", "window", "cuts"),
+    [
+        ((5, 6, 10), (3, 3, 3), (1, 1, 2)),
+        ((5, 6, 10), (3, 3, 3), (1, 2, 2)),
+        ((1, 32, 16), (1, 7, 5), (1, 4, 2)),
+        ((1, 12, 12), (1, 3, 3), (1, 4, 4)),
+    ],
+)
+@pytest.mark.parametrize("order", [torch.arange, torch.randperm])
+def test_moves_no_more_than_a_cut_into_boxes(grid, window, cuts, order):
+    ranks, blocks = math.prod(cuts), math.prod(grid)
+    shuffle = order(blocks)
+    keep = tile_windows(grid, (1, 1, 1), [window])[0, 0][shuffle][:, shuffle]
+    t, h, w = torch.meshgrid(
+        *(torch.arange(side) * cut // side for side, cut in zip(grid, cuts, strict=True)),
+        indexing="ij",
+    )
+    box_of = ((t * cuts[1] + h) * cuts[2] + w).flatten()[shuffle]
+    boxes = 16.0 * (box_of == torch.arange(ranks)[:, None]).double()
+    held = holdings(place(as_mask(keep), ranks), torch.arange(blocks * 16) // 16)
+    assert rows_moved(held, keep) <= rows_moved(boxes, keep)
+    assert imbalance(held, keep) <= 1.05
+
+
 @pytest.mark.parametrize(("preset", "largest"), [("pcie5", 66), ("nvswitch", 64)])
 def test_shards_are_no_more_uneven_than_saves_bytes_that_matter(preset, largest):
     keep = band(256, 32)
@@ -194,7 +220,7 @@ def test_is_the_same_on_every_machine():
     mask = masks.sliding_tile((4, 6, 6), (1, 1, 1), [(3, 3, 1), (1, 3, 3), (4, 1, 1)])
     digest = hashlib.sha256(json.dumps(shards(place(mask, 4))).encode()).hexdigest()
     # Ranks on different machines each compute it, so it may depend on no library or clock.
-    assert digest[:16] == "725fa92a73ca69cf"
+    assert digest[:16] == "8ca56cb2c04750ac"
 
 
 def test_attention_with_a_placement_moves_the_rows_counted(device):

@@ -40,7 +40,7 @@ class Schedule:
         self._dense_steps = _count("dense_steps", dense_steps)
         self._dense_layers = _count("dense_layers", dense_layers)
         self._needs_grid = callable(mask)
-        self._checks_grid = _grid_of(mask) is not None
+        self._checks_grid = _grid_made_for(mask) is not None
         self._needs_step = self._dense_steps > 0
         self._layers: int | None = None
         self._foreseeable_steps = range(self._dense_steps, self._dense_steps + 1)
@@ -102,7 +102,7 @@ class Schedule:
         return masks
 
 
-def _grid_of(mask: object) -> list[int] | None:
+def _grid_made_for(mask: object) -> list[int] | None:
     return mask._core.grid if isinstance(mask, BlockMask) else None
 
 
@@ -111,7 +111,7 @@ def _check_grid(mask: LayerMask, grid: Grid) -> None:
 
     The mask may join axes of the request's grid, or cut them further.
     """
-    made_for = _grid_of(mask)
+    made_for = _grid_made_for(mask)
     tokens = math.prod(grid)
     if made_for is None or math.prod(made_for) != tokens:
         return

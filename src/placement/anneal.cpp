@@ -21,7 +21,8 @@ struct Bounds {
 
 Bounds bounds_of(const Graph& graph, const Tariff& tariff) {
   if (graph.has_slack) {
-    return {95, 105, 105};
+    constexpr auto kMost = static_cast<std::int64_t>(100 * kMostImbalance);
+    return {200 - kMost, kMost, kMost};
   }
   // Peers that write unequal shards drift apart, and then queue for one receiver.
   return {tariff.has_peer_access() ? 99 : 95, 101, 103};

@@ -12,6 +12,7 @@ Mask = BlockMask | DynamicMask
 
 _AXES = ("batch", "tokens", "heads", "head_dim")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+_DYNAMIC = (Predictor, Rows)  # PyTorch 2.6 cannot trace `isinstance` with a union.
 _MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -103,7 +104,7 @@ def options(
 ) -> _core.Options:
     placed = None if placement is None else _arguments.instance("placement", placement, Placement)
     core = _core.Options(
-        None if isinstance(mask, DynamicMask) else core_mask(mask),
+        None if isinstance(mask, _DYNAMIC) else core_mask(mask),
         None if scale is None else _arguments.real("scale", scale),
         current_stream(query),
         None if placed is None else placed._core,

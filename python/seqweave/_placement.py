@@ -102,17 +102,16 @@ def place(
     if masks is None or isinstance(masks, BlockMask | DynamicMask):
         masks = [masks]
     listed = _arguments.entries("masks", masks, "a mask, or a list of them")
-    for index, mask in enumerate(listed):
-        if not isinstance(mask, BlockMask | DynamicMask | None):
-            _arguments.refuse(f"masks[{index}]", mask, A_MASK)
-    static = [mask._core if isinstance(mask, BlockMask) else None for mask in listed]
     by_order = collections.defaultdict(list)
-    for mask in listed:
+    for index, mask in enumerate(listed):
         if isinstance(mask, DynamicMask):
             order = mask._grid.token_order()
             by_order[bytes(order)].append(mask)
             if tokens is None and order:
                 tokens = len(_arguments.indices(order))
+        elif not isinstance(mask, BlockMask | None):
+            _arguments.refuse(f"masks[{index}]", mask, A_MASK)
+    static = [mask._core if isinstance(mask, BlockMask) else None for mask in listed]
     searched = _core.place(
         static,
         _arguments.integer("ranks", ranks),

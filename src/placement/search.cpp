@@ -47,7 +47,7 @@ Candidate flattest(const Graph& graph, const Tariff& tariff) {
 
 struct Found {
   std::vector<Candidate> finalists;
-  double unbalanced_objective = 0;  ///< The least of the starts, before work was balanced.
+  std::vector<Candidate> starts;  ///< As they were before their work was balanced.
 };
 
 Found search_once(const Graph& graph, const Tariff& tariff) {
@@ -85,16 +85,14 @@ Found search_once(const Graph& graph, const Tariff& tariff) {
   }
   candidates.insert(candidates.begin(), {cut_in_order(graph, tariff.ranks())});
   const Candidate flat = flattest(graph, tariff);
-  double least = flat.objective;
-  for (const Candidate& start : candidates) {
-    least = std::min(least, Ledger(graph, tariff, start.owners).objective());
-  }
+  std::vector<Candidate> unbalanced = candidates;
+  unbalanced.push_back(flat);
   narrow(candidates, kFinalists, steps, [&](Owners owners, std::int64_t count) {
     return anneal(graph, tariff, std::move(owners), count, random);
   });
   candidates.push_back(anneal(graph, tariff, flat.owners, 1 + steps / kFinalists, random));
   std::ranges::stable_sort(candidates, &Candidate::better_than);
-  return {std::move(candidates), least};
+  return {std::move(candidates), std::move(unbalanced)};
 }
 
 }  // namespace
@@ -103,11 +101,14 @@ std::vector<Candidate> search(const Graph& graph, const Tariff& tariff) {
   // A second search takes as long as the first, which is seconds on more ranks than these.
   constexpr int kMostRanks = 16;
   constexpr double kLeastHope = 0.1;
-  auto [finalists, unbalanced_objective] = search_once(graph, tariff);
+  auto [finalists, starts] = search_once(graph, tariff);
   const double to_beat = finalists.front().objective;
   // Where rows differ, as at the ends of a band, equal shards of equal work are scattered ones.
-  if (unbalanced_objective < (1 - kLeastHope) * to_beat && tariff.ranks() <= kMostRanks &&
-      !tariff.has_only_nvlink()) {
+  const auto gives_hope = [&](const Candidate& start) {
+    return Ledger(graph, tariff, start.owners).objective() < (1 - kLeastHope) * to_beat;
+  };
+  if (tariff.ranks() <= kMostRanks && !tariff.has_only_nvlink() &&
+      std::ranges::any_of(starts, gives_hope)) {
     Graph slack = graph;
     slack.has_slack = true;
     const Candidate best = search_once(slack, tariff).finalists.front();

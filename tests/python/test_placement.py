@@ -312,7 +312,8 @@ BAD_CALLS = {
     "masks[1] is 'dense' (str)": lambda: place([MASK, "dense"], 2),
     "masks[1]: mask has 5 x 5 blocks": lambda: place([MASK, as_mask(band(5, 1))], 2),
     "expected 7 x 7 blocks for the 100 tokens": lambda: place(MASK, 2, tokens=100),
-    "tokens is not given, and no mask fixes it": lambda: place([None, masks.TopK(0.5)], 2),
+    "tokens is not given, and no mask fixes it": lambda: place(None, 2),
+    "no mask fixes it; expected the length": lambda: place([None, masks.TopK(0.5)], 2),
     "token_order of 8 tokens; expected the 9": lambda: place(
         masks.TopK(0.5, token_order=torch.arange(8)), 2, tokens=9
     ),

@@ -53,23 +53,24 @@ def _read_table(path: Path) -> dict[str, list[int]]:
     return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
+def kept_tiles(tiles: int, window: int) -> torch.Tensor:
+    """Bool [tiles, tiles]: a sliding window along one axis."""
+    if window >= tiles:
+        return torch.ones(tiles, tiles, dtype=torch.bool)
+    index = torch.arange(tiles)
+    centre = index.clamp(window // 2, tiles - 1 - window // 2)
+    return (index[None] - centre[:, None]).abs() <= window // 2
+
+
 def flagship_keep(windows: list[Window]) -> torch.Tensor:
     """Bool [1, heads, blocks, blocks] for tokens in tile order followed by the text."""
-
-    def axis(tiles: int, window: int) -> torch.Tensor:
-        if window >= tiles:
-            return torch.ones(tiles, tiles)
-        index = torch.arange(tiles)
-        centre = index.clamp(window // 2, tiles - 1 - window // 2)
-        return ((index[None] - centre[:, None]).abs() <= window // 2).float()
-
     video = VIDEO_TOKENS // BLOCK
     blocks = video + TEXT_TOKENS // BLOCK
     keep = torch.ones(1, len(windows), blocks, blocks, dtype=torch.bool)
     for head, window in enumerate(windows):
         kept = torch.ones(1, 1)
         for side, tile, reach in zip(GRID, TILE, window, strict=True):
-            kept = torch.kron(kept, axis(side // tile, reach))
+            kept = torch.kron(kept, kept_tiles(side // tile, reach).float())
         within_tile = torch.ones(math.prod(TILE) // BLOCK, math.prod(TILE) // BLOCK)
         keep[0, head, :video, :video] = torch.kron(kept, within_tile).bool()
     return keep

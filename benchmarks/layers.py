@@ -53,14 +53,18 @@ class Layer:
         shape = (3, 1, self.tokens, self.heads, self.head_dim)
         return torch.randn(shape, dtype=torch.bfloat16, device="cuda").unbind()
 
+    def _kept_keys(self, head: int) -> torch.Tensor:
+        """Bool [sampled rows, tokens]."""
+        kept = self.keep[0, head, self.rows // common.BLOCK]
+        return kept.repeat_interleave(common.BLOCK, 1)[:, : self.tokens]
+
     def _attend_rows(self, dtype: torch.dtype) -> torch.Tensor:
         heads = []
         for head in range(self.heads):
             q, k, v = (x[0, :, head].to(dtype) for x in self.tensors)
             scores = q[self.rows] @ k.T * self.head_dim**-0.5
-            if self.keep is not None:
-                kept = self.keep[0, head, self.rows // common.BLOCK]
-                scores[~kept.repeat_interleave(common.BLOCK, 1)[:, : self.tokens]] = -torch.inf
+            if self.mask is not None:
+                scores[~self._kept_keys(head)] = -torch.inf
             heads.append(scores.softmax(-1) @ v)
         return torch.stack(heads, 1)
 

@@ -49,9 +49,17 @@ def short_timeout(setting):
     return 3 if setting[0] == "cpu" else 8
 
 
+def load_network(setting):
+    """A process's first start of NCCL or NVSHMEM can outlast a short timeout on a busy machine."""
+    if setting in GPU_SETTINGS[2:]:
+        seqweave.Group(device=setting[0], transport=setting[1], node=dist.get_rank()).close()
+
+
 def working_group(setting, timeout=60):
     device, transport, nodes = setting
     node = nodes[dist.get_rank()]
+    if timeout == short_timeout(setting):
+        load_network(setting)
     group = seqweave.Group(device=device, transport=transport, node=node, timeout=timeout)
     whole = qkv(96, device=device)
     own = [x.chunk(group.size, 1)[group.rank] for x in whole]
@@ -268,6 +276,7 @@ def connections():
 
 def group_and_courier(setting):
     """The courier's connection to the other node is the first that a rank opens as it joins."""
+    load_network(setting)
     dist.barrier()
     before, opened, all_gather = connections(), [], dist.all_gather_object
 

@@ -1,6 +1,7 @@
 add_executable(planning_benchmark heap.cpp planning.cpp)
 add_executable(refinement_benchmark refinement.cpp)
-foreach(target planning_benchmark refinement_benchmark)
+add_executable(turns_benchmark turns.cpp)
+foreach(target planning_benchmark refinement_benchmark turns_benchmark)
   target_link_libraries(${target} PRIVATE seqweave_files seqweave::seqweave)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   seqweave_settings(${target})

@@ -22,7 +22,8 @@ struct Layer {
 std::string compare(const Layer& layer, const Topology& topology) {
   const TopologyData& machine = topology.data();
   const Route route = machine.connection(0, 1).peer_access ? Route::Direct : Route::Staged;
-  const Fabric fabric = Fabric::uniform(machine.ranks(), machine.sites.front().processors, route);
+  Fabric fabric = Fabric::uniform(machine.ranks(), machine.sites.front().processors, route);
+  choice::note_links(topology, fabric);
   const Placement placement = Placement::contiguous(layer.tokens, machine.ranks());
   const Problem problem(layer.shape, choice::holdings_of(placement), std::nullopt, placement);
   double coarse_seconds = std::numeric_limits<double>::max();

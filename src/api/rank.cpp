@@ -6,9 +6,9 @@
 #include "base/fail.hpp"
 #include "base/limits.hpp"
 #include "base/log.hpp"
+#include "choice/choice.hpp"
 #include "device/trace.hpp"
 #include "runtime/introductions.hpp"
-#include "topology/data.hpp"
 #include "verify/verify.hpp"
 
 namespace seqweave {
@@ -61,7 +61,7 @@ Rank::Rank(const Bootstrap& bootstrap, Device device, std::optional<device::Shar
   strategist_.emplace(bootstrap, device, context_->make_queue()->processors(), membership_->fabric,
                       options);
   if (bootstrap.size > 1) {
-    membership_->fabric.sockets = number_sockets(strategist_->topology().data());
+    choice::note_links(strategist_->topology(), membership_->fabric);
   }
   executor_.emplace(*context_, *membership_, std::move(kernels), share->count > 1);
 }

@@ -174,11 +174,13 @@ Trial try_candidates(const Problem& problem, const Fabric& fabric, const Topolog
   return std::move(*best);
 }
 
-Fabric first_ranks(const Fabric& fabric, int ranks) {
+/// For the first ranks alone, whose topology is `machine`.
+Fabric part_of(const Fabric& fabric, const Topology& machine) {
+  const int ranks = machine.ranks();
   Fabric part = fabric;
   part.ranks = ranks;
   part.nodes.resize(ranks);
-  part.sockets.resize(ranks);
+  note_links(machine, part);
   part.routes.clear();
   for (int sender = 0; sender < ranks; ++sender) {
     for (int receiver = 0; receiver < ranks; ++receiver) {
@@ -189,6 +191,11 @@ Fabric first_ranks(const Fabric& fabric, int ranks) {
 }
 
 }  // namespace
+
+void note_links(const Topology& topology, Fabric& fabric) {
+  fabric.sockets = number_sockets(topology.data());
+  fabric.saturating = find_pcie_neighbours(topology.data());
+}
 
 std::vector<Strategy> candidates(const Problem& problem, const Fabric& fabric) {
   const bool several = problem.ranks() > 1;
@@ -239,8 +246,8 @@ std::optional<std::string> advise_fewer_ranks(const Problem& problem,
        ranks /= 2) {
     const Placement placement = Placement::contiguous(problem.tokens(), ranks, mask);
     const Problem smaller(problem.shape(), holdings_of(placement), mask, placement);
-    const Trial trial =
-        try_strategy(smaller, first_ranks(fabric, ranks), first_ranks(topology, ranks), {});
+    const Topology machine = first_ranks(topology, ranks);
+    const Trial trial = try_strategy(smaller, part_of(fabric, machine), machine, {});
     if (trial.timeline.seconds < to_beat) {
       to_beat = trial.timeline.seconds;
       advice = fmt::format(

@@ -10,6 +10,9 @@
 
 namespace seqweave::choice {
 
+/// Tells the planner which links the topology's ranks share.
+void note_links(const Topology& topology, Fabric& fabric);
+
 /// The strategies that `auto` considers. Of two that are equally fast it takes the earlier.
 std::vector<planner::Strategy> candidates(const Problem& problem, const Fabric& fabric);
 

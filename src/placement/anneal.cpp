@@ -24,7 +24,7 @@ Bounds bounds_of(const Graph& graph, const Tariff& tariff) {
     constexpr auto kMost = static_cast<std::int64_t>(100 * kMostImbalance);
     return {200 - kMost, kMost, kMost};
   }
-  // Peers that write unequal shards drift apart, and then queue for one receiver.
+  // Peers that write unequal shards wait for each other at their receivers.
   return {tariff.has_peer_access() ? 99 : 95, 101, 103};
 }
 

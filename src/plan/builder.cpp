@@ -90,6 +90,15 @@ void Builder::add(int rank, Lane lane, Copy copy) {
   }
 }
 
+void Builder::add_in_turn(int sender, Copy write) {
+  std::optional<User>& last = books_[write.runs.at(0).to.rank()].last_turn;
+  if (last) {
+    earlier_.push_back(*last);
+  }
+  last = {lane_number(sender, Lane::Send), static_cast<std::int32_t>(plan_.operations.size())};
+  add(sender, Lane::Send, std::move(write));
+}
+
 void Builder::add_messages(std::vector<Copy> sends) {
   std::vector<std::size_t> counts(plan_.ranks());
   for (const Copy& send : sends) {
@@ -186,7 +195,6 @@ void Builder::add(int rank, Attend attend, const std::vector<ByteRange>& keys_re
 void Builder::append(Operation operation) {
   const User self = {lane_number(operation.rank, operation.lane),
                      static_cast<std::int32_t>(plan_.operations.size())};
-  earlier_.clear();
   unite(reads_);
   unite(writes_);
   for (const ByteRange range : reads_) {
@@ -218,6 +226,7 @@ void Builder::append(Operation operation) {
     }
   }
   operation.after = await(self.lane, earlier_);
+  earlier_.clear();
   plan_.operations.push_back(std::move(operation));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "plan/plan.hpp"
@@ -39,6 +40,9 @@ class Builder {
   /// sender.
   void add_messages(std::vector<Copy> sends);
 
+  /// Adds runs to one receiver's arena, which follow the last that any sender added so for it.
+  void add_in_turn(int sender, Copy write);
+
   /// An action without runs is dropped.
   void add(int rank, Lane lane, Copy copy);
   void add(int rank, Merge merge);
@@ -61,11 +65,12 @@ class Builder {
     std::array<Frontier, kLanes> awaited;  ///< What each of its lanes has waited for.
     std::vector<std::int64_t> sent_bytes;  ///< By receiver, once it has sent a message.
     User last_send;                        ///< Of messages.
+    std::optional<User> last_turn;         ///< Of the writes to it.
   };
 
   static constexpr std::size_t kRowKinds = static_cast<std::size_t>(RowKind::Coded) + 1;
 
-  /// The operation touches `reads_` and `writes_`, which this empties.
+  /// The operation touches `reads_` and `writes_` and follows `earlier_`, which this empties.
   void append(Operation operation);
   /// Of `earlier`, the latest of each other lane, unless `lane` has waited for it already.
   std::vector<std::int32_t> await(int lane, const std::vector<User>& earlier);

@@ -80,6 +80,20 @@ std::vector<CopyRun> runs_by(Route route, const std::vector<Delivery>& deliverie
   return runs;
 }
 
+/// Two senders that meet at a receiver both slow down, and so meet others at their next ones. One
+/// that fills the receiver's link alone had better wait, unless its write is over about as soon.
+bool waits_for_turn(const plan::Builder& builder, const Fabric& fabric, const Delivery& write) {
+  constexpr std::int64_t kLeastBytes = 1 << 20;
+  if (!fabric.saturates(write.sender, write.receiver)) {
+    return false;
+  }
+  std::int64_t bytes = 0;
+  for (const CopyRun& run : write.runs) {
+    bytes += builder.bytes(run.rows, run.kind);
+  }
+  return bytes >= kLeastBytes;
+}
+
 std::vector<Staged> add_hop(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
                             Transfers runs) {
   Sorter sorter(fabric, builder.shape());
@@ -109,7 +123,11 @@ std::vector<Staged> add_hop(plan::Builder& builder, const Fabric& fabric, Slicin
     return std::pair(fabric.nodes[write.sender], write.turn);
   });
   for (Delivery& write : writes) {
-    builder.add(write.sender, Lane::Send, Copy{std::move(write.runs)});
+    if (waits_for_turn(builder, fabric, write)) {
+      builder.add_in_turn(write.sender, Copy{std::move(write.runs)});
+    } else {
+      builder.add(write.sender, Lane::Send, Copy{std::move(write.runs)});
+    }
   }
   return add_staged(builder, fabric, slicing, staged);
 }

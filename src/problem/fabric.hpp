@@ -26,6 +26,8 @@ struct Fabric {
   bool has_routers = false;
   /// By rank, or empty for one socket. Ranks of a node that differ in it all share one slow link.
   std::vector<int> sockets;
+  /// Like `routes`, or empty for none: whether a direct write fills the receiver's link by itself.
+  std::vector<bool> saturating;
 
   /// One node.
   static Fabric uniform(int ranks, int processors, Route route) {
@@ -43,6 +45,10 @@ struct Fabric {
   }
 
   Route route(int sender, int receiver) const { return routes[sender * ranks + receiver]; }
+
+  bool saturates(int sender, int receiver) const {
+    return !saturating.empty() && saturating[sender * ranks + receiver];
+  }
 
   /// Whether any two different ranks have that route.
   bool has(Route wanted) const {

@@ -62,7 +62,7 @@ Fabric make_fabric(const Topology& machine, const std::string& name) {
   };
   Fabric fabric = Fabric::of_nodes(nodes, processors, Route::Direct, between);
   fabric.has_routers = routing == transport::Routing::Always;
-  fabric.sockets = number_sockets(topology);
+  choice::note_links(machine, fabric);
   for (int from = 0; from < fabric.ranks; ++from) {
     for (int to = 0; to < fabric.ranks; ++to) {
       if (from != to && nodes[from] == nodes[to]) {

@@ -74,6 +74,9 @@ Topology finish_topology(TopologyData data);
 /// By rank, a number for its socket. Sockets that an NVLink joins have the same.
 std::vector<int> number_sockets(const TopologyData& data);
 
+/// Like `connections`: whether the two are GPUs of one socket that only PCIe joins.
+std::vector<bool> find_pcie_neighbours(const TopologyData& data);
+
 Topology first_ranks(const Topology& topology, int count);
 
 /// Throws unless so many nodes of so many GPUs are a possible group.

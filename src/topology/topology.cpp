@@ -76,6 +76,19 @@ std::vector<int> number_sockets(const TopologyData& data) {
   return sockets;
 }
 
+std::vector<bool> find_pcie_neighbours(const TopologyData& data) {
+  const std::vector<int> sockets = data.first_sharers(&Site::socket);
+  std::vector<bool> neighbours;
+  for (int sender = 0; sender < data.ranks(); ++sender) {
+    for (int receiver = 0; receiver < data.ranks(); ++receiver) {
+      neighbours.push_back(data.kind == DeviceKind::Cuda && sockets[sender] == sockets[receiver] &&
+                           data.sites[sender].device != data.sites[receiver].device &&
+                           data.connection(sender, receiver).nvlinks == 0);
+    }
+  }
+  return neighbours;
+}
+
 Topology first_ranks(const Topology& topology, int count) {
   TopologyData part = topology.data();
   part.sites.resize(count);

@@ -24,7 +24,8 @@ add_executable(planning_tests
   base_test.cpp mesh_test.cpp placement_test.cpp planner_test.cpp problem_test.cpp verify_test.cpp
   engine_support/cases.cpp)
 target_sources(planning_tests PRIVATE
-  islands_test.cpp refinement_test.cpp simulator_test.cpp staging_test.cpp usage_test.cpp)
+  islands_test.cpp refinement_test.cpp simulator_test.cpp staging_test.cpp turns_test.cpp
+  usage_test.cpp)
 set_source_files_properties(simulator_test.cpp
   PROPERTIES COMPILE_DEFINITIONS SEQWEAVE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_executable(engine_tests

@@ -103,7 +103,7 @@ std::pair<double, double> over_islands(const std::vector<masks::Extent>& shapes,
                                        Strategy strategy) {
   const Topology topology = Topology::preset("pcie4", 8, 1, "rtx4090");
   Fabric fabric = Fabric::uniform(8, topology.data().sites.front().processors, Route::Staged);
-  fabric.sockets = number_sockets(topology.data());
+  choice::note_links(topology, fabric);
   const Case layer = hunyuan_layer(8, shapes);
   EXPECT_TRUE(is_cut_into_islands(layer, fabric));
   const Problem problem = layer.problem();

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "choice/choice.hpp"
+#include "server_table.hpp"
 #include "topology/data.hpp"
 
 namespace seqweave::benchmarks {
@@ -48,18 +49,7 @@ void print_table() {
                               Topology::preset("pcie4", 4, 1, "rtx4090"),
                               Topology::preset("pcie4", 8, 1, "rtx4090"),
                               Topology::preset("nvswitch", 8)};
-  fmt::print("| ms, gain |");
-  for (const Topology& server : servers) {
-    fmt::print(" {} x `{}` |", server.ranks(), server.data().device_name);
-  }
-  fmt::print("\n|---|--:|--:|--:|--:|--:|\n");
-  for (const Layer& layer : layers) {
-    fmt::print("| {} |", layer.name);
-    for (const Topology& server : servers) {
-      fmt::print(" {} |", compare(layer, server));
-    }
-    fmt::print("\n");
-  }
+  print_gains(layers, servers, compare);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "choice/choice.hpp"
+#include "server_table.hpp"
 #include "topology/data.hpp"
 
 namespace seqweave::benchmarks {
@@ -53,18 +54,7 @@ void print_table() {
   const std::array servers = {Topology::preset("pcie5", 4), Topology::preset("pcie5", 8),
                               Topology::preset("pcie4", 4, 1, "l40s"),
                               Topology::preset("pcie4", 8, 1, "l40s")};
-  fmt::print("| ms, gain |");
-  for (const Topology& server : servers) {
-    fmt::print(" {} x `{}` |", server.ranks(), server.data().device_name);
-  }
-  fmt::print("\n|---|--:|--:|--:|--:|\n");
-  for (const Layer& layer : layers) {
-    fmt::print("| {} |", layer.name);
-    for (const Topology& server : servers) {
-      fmt::print(" {} |", compare(layer, server));
-    }
-    fmt::print("\n");
-  }
+  print_gains(layers, servers, compare);
 }
 
 }  // namespace

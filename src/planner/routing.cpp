@@ -82,16 +82,15 @@ std::vector<CopyRun> runs_by(Route route, const std::vector<Delivery>& deliverie
 
 /// Two senders that meet at a receiver both slow down, and so meet others at their next ones. One
 /// that fills the receiver's link alone had better wait, unless its write is over about as soon.
-bool waits_for_turn(const plan::Builder& builder, const Fabric& fabric, const Delivery& write) {
+void add_write(plan::Builder& builder, const Fabric& fabric, Delivery write) {
   constexpr std::int64_t kLeastBytes = 1 << 20;
-  if (!fabric.saturates(write.sender, write.receiver)) {
-    return false;
+  Copy copy{std::move(write.runs)};
+  if (fabric.saturates(write.sender, write.receiver) &&
+      copied_bytes(builder.shape(), copy) >= kLeastBytes) {
+    builder.add_in_turn(write.sender, std::move(copy));
+  } else {
+    builder.add(write.sender, Lane::Send, std::move(copy));
   }
-  std::int64_t bytes = 0;
-  for (const CopyRun& run : write.runs) {
-    bytes += builder.bytes(run.rows, run.kind);
-  }
-  return bytes >= kLeastBytes;
 }
 
 std::vector<Staged> add_hop(plan::Builder& builder, const Fabric& fabric, Slicing slicing,
@@ -123,11 +122,7 @@ std::vector<Staged> add_hop(plan::Builder& builder, const Fabric& fabric, Slicin
     return std::pair(fabric.nodes[write.sender], write.turn);
   });
   for (Delivery& write : writes) {
-    if (waits_for_turn(builder, fabric, write)) {
-      builder.add_in_turn(write.sender, Copy{std::move(write.runs)});
-    } else {
-      builder.add(write.sender, Lane::Send, Copy{std::move(write.runs)});
-    }
+    add_write(builder, fabric, std::move(write));
   }
   return add_staged(builder, fabric, slicing, staged);
 }

@@ -50,7 +50,7 @@ def short_timeout(setting):
 
 
 def load_network(setting):
-    """A process's first start of NCCL or NVSHMEM can outlast a short timeout on a busy machine."""
+    """A process's first start of NCCL can outlast a short timeout on a busy machine."""
     if setting in GPU_SETTINGS[2:]:
         seqweave.Group(device=setting[0], transport=setting[1], node=dist.get_rank()).close()
 

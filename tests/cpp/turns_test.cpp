@@ -76,6 +76,28 @@ TEST(Turns, LeaveEveryStrategyProvedWithItsBytes) {
   }
 }
 
+TEST(Turns, RandomProblemsVerifyOnAnyRoutes) {
+  int plans_with_turns = 0;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Case drawn = Case::random(seed, 300);
+    // No kernel takes such rows, but they put a small plan's writes on both sides of the threshold.
+    drawn.shape.head_dim *= 512;
+    drawn.shape.coded_wire = seed % 7 == 0;
+    Fabric fabric = any_fabric(drawn.ranks(), seed);
+    fabric.has_routers = seed % 4 == 0;
+    fabric.saturating.assign(fabric.routes.size(), true);
+    const Problem problem = drawn.mask && seed % 2 == 1 ? drawn.dynamic_problem() : drawn.problem();
+    for (const Strategy strategy : kStrategies) {
+      const plan::Plan ordered = proved_plan(problem, fabric, strategy);
+      const plan::Plan free = planner::make_plan(problem, without_turns(fabric), {strategy}).plan;
+      EXPECT_EQ(bytes_moved(ordered), bytes_moved(free)) << to_string(strategy);
+      plans_with_turns += hash(ordered) != hash(free) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(plans_with_turns, 40);
+}
+
 bool takes_turns(const Case& given, const Fabric& fabric) {
   const auto hash_for = [&](const Fabric& links) {
     return hash(planner::make_plan(given.problem(), links, {Strategy::Ulysses}).plan);

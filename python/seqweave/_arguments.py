@@ -6,14 +6,24 @@ import os
 import reprlib
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import torch
 import torch.utils.dlpack
 
 from seqweave._errors import ArgumentError
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = torch.Tensor | NDArray[Any]
+else:
+    # The package does not need NumPy.
+    Array = torch.Tensor
+
 T = TypeVar("T")
+
+INTEGERS = (torch.int32, torch.int64)
 
 # Unlike Tensor.__dlpack__, this touches no stream and takes tensors that require a gradient.
 to_dlpack = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
@@ -85,6 +95,24 @@ def tensor(
     return value
 
 
+def host_tensor(
+    name: str, value: Any, axes: tuple[str, ...], dtypes: tuple[torch.dtype, ...]
+) -> torch.Tensor:
+    """A tensor or a NumPy array that the host reads, as a tensor on the CPU."""
+    numpy = sys.modules.get("numpy")
+    # Other subclasses, such as masked arrays, mean more than their memory holds.
+    if numpy is not None and type(value) in (numpy.ndarray, numpy.memmap):
+        names = [str(dtype).removeprefix("torch.") for dtype in dtypes]
+        if value.ndim != len(axes) or value.dtype.name not in names:
+            raise ArgumentError(
+                f"{name} is a NumPy array of {value.dtype} with shape {list(value.shape)}; "
+                f"expected {' or '.join(names)} [{', '.join(axes)}]"
+            )
+        # PyTorch shares no array that is reversed, read-only or in the other byte order.
+        value = torch.from_numpy(numpy.array(value, value.dtype.name, order="C"))
+    return tensor(name, value, axes, dtypes).cpu()
+
+
 def array(name: str, value: torch.Tensor) -> object:
     """A caller's tensor for the core, which reads its memory directly."""
     if type(value) is not torch.Tensor:
@@ -129,7 +157,7 @@ def token_order(value: object) -> object:
     """A caller's token order as an int32 array for the core, or None."""
     if value is None:
         return None
-    order = tensor("token_order", value, ("tokens",), (torch.int32, torch.int64)).cpu()
+    order = host_tensor("token_order", value, ("tokens",), INTEGERS)
     return array("token_order", order.clamp(-1, 2**31 - 1).int().contiguous())
 
 

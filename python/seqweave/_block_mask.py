@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from seqweave import _arguments, _core
+from seqweave._arguments import Array
 from seqweave._errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ class BlockMask:
 
     In the constructors, `block_size` is in tokens: one size, or (query, key). The last blocks may
     be short. `token_order` is for blocks that lie along another order than the tensors' tokens: an
-    integer tensor with the tensors' token at each position of the mask.
+    integer tensor with the tensors' token at each position of the mask. Every tensor that describes
+    a mask may be a NumPy array instead.
     """
 
     def __init__(self, core: _core.BlockMask) -> None:
@@ -31,24 +33,24 @@ class BlockMask:
 
     @staticmethod
     def from_dense(
-        keep: torch.Tensor,
+        keep: Array,
         block_size: int | tuple[int, int] = 128,
         *,
-        token_order: torch.Tensor | None = None,
+        token_order: Array | None = None,
     ) -> "BlockMask":
         """Builds a mask from bool `keep`, [batch or 1, heads or 1, query blocks, key blocks]."""
-        keep = _arguments.tensor("keep", keep, (*_ROWS, "key blocks"), (torch.bool,))
-        flags = _arguments.array("keep", keep.cpu().contiguous())
+        keep = _arguments.host_tensor("keep", keep, (*_ROWS, "key blocks"), (torch.bool,))
+        flags = _arguments.array("keep", keep.contiguous())
         return BlockMask(_core.mask_from_dense(flags, _layout(block_size, None, token_order)))
 
     @staticmethod
     def from_bsr(
-        indptr: torch.Tensor,
-        indices: torch.Tensor,
+        indptr: Array,
+        indices: Array,
         block_size: int | tuple[int, int] = 128,
         *,
         tokens: int | None = None,
-        token_order: torch.Tensor | None = None,
+        token_order: Array | None = None,
     ) -> "BlockMask":
         """Builds one pattern for all heads from block-sparse rows, as FlashInfer takes them.
 
@@ -65,13 +67,13 @@ class BlockMask:
 
     @staticmethod
     def from_indices(
-        indices: torch.Tensor,
-        counts: torch.Tensor,
+        indices: Array,
+        counts: Array,
         block_size: int | tuple[int, int] = 128,
         *,
-        key_lengths: torch.Tensor | None = None,
+        key_lengths: Array | None = None,
         tokens: int | None = None,
-        token_order: torch.Tensor | None = None,
+        token_order: Array | None = None,
     ) -> "BlockMask":
         """Builds a mask from a list of key blocks for each query block, as VSA makes them.
 
@@ -82,7 +84,7 @@ class BlockMask:
         lengths = None
         if key_lengths is not None:
             lengths = _integers("key_lengths", key_lengths, ("key blocks",))
-            if key_lengths.numel() == 0:
+            if len(key_lengths) == 0:
                 _arguments.refuse("key_lengths", key_lengths, "a length for each key block")
         lists = _lists("indices", indices, "counts", counts)
         layout = _layout(block_size, tokens, token_order)
@@ -90,7 +92,7 @@ class BlockMask:
 
     @staticmethod
     def from_flex(
-        block_mask: "flex_attention.BlockMask", *, token_order: torch.Tensor | None = None
+        block_mask: "flex_attention.BlockMask", *, token_order: Array | None = None
     ) -> "BlockMask":
         """Builds the mask that FlexAttention's `block_mask` describes, pair for pair.
 
@@ -145,23 +147,21 @@ def core_mask(mask: object) -> _core.BlockMask | None:
     return mask._core
 
 
-def _layout(block_size: object, tokens: object, token_order: torch.Tensor | None) -> _core.Layout:
+def _layout(block_size: object, tokens: object, token_order: Array | None) -> _core.Layout:
     order = _arguments.token_order(token_order)
-    if token_order is not None and token_order.numel() == 0:
+    if token_order is not None and len(token_order) == 0:
         _arguments.refuse("token_order", token_order, "each token once")
     length = None if tokens is None else _arguments.integer("tokens", tokens)
     return _core.Layout(_arguments.block_sizes(block_size), length, order)
 
 
 def _integers(name: str, value: object, axes: tuple[str, ...]) -> object:
-    values = _arguments.tensor(name, value, axes, (torch.int32, torch.int64)).cpu()
+    values = _arguments.host_tensor(name, value, axes, _arguments.INTEGERS)
     # A value that does not fit must stay out of range, not wrap into it.
     return _arguments.array(name, values.clamp(-(2**31), 2**31 - 1).int().contiguous())
 
 
-def _lists(
-    indices_name: str, indices: torch.Tensor, counts_name: str, counts: torch.Tensor
-) -> list[object]:
+def _lists(indices_name: str, indices: Array, counts_name: str, counts: Array) -> list[object]:
     arrays = [
         _integers(indices_name, indices, (*_ROWS, "longest list")),
         _integers(counts_name, counts, _ROWS),

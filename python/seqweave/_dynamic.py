@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from seqweave import _arguments, _core
+from seqweave._arguments import Array
 from seqweave._core import BlockGrid, DensityRange
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class TopK(Predictor):
         density: float,
         block_size: BlockSize = 128,
         *,
-        token_order: torch.Tensor | None = None,
+        token_order: Array | None = None,
     ) -> None:
         self._core = _core.top_k(
             _arguments.real("density", density), _grid(block_size, token_order)
@@ -79,7 +80,7 @@ class TopP(Predictor):
     """
 
     def __init__(
-        self, p: float, block_size: BlockSize = 128, *, token_order: torch.Tensor | None = None
+        self, p: float, block_size: BlockSize = 128, *, token_order: Array | None = None
     ) -> None:
         self._core = _core.top_p(_arguments.real("p", p), _grid(block_size, token_order))
 
@@ -100,7 +101,7 @@ class Rows:
         keep: torch.Tensor,
         block_size: BlockSize = 128,
         *,
-        token_order: torch.Tensor | None = None,
+        token_order: Array | None = None,
         density: float | tuple[float, float] | None = None,
     ) -> None:
         axes = ("batch or 1", "heads or 1", "rows", "key blocks")

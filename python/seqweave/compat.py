@@ -206,7 +206,7 @@ def distributed_attention(
     _only(window_size=(tuple(window_size), (-1, -1)))
     _checked([q, k, v])
     if seq_lens is not None:
-        _arguments.tensor("seq_lens", seq_lens, ("batch",), (torch.int32, torch.int64))
+        _arguments.tensor("seq_lens", seq_lens, ("batch",), _arguments.INTEGERS)
         if seq_lens.shape[0] != q.shape[0]:
             _arguments.refuse("seq_lens", seq_lens, f"a length for each of {q.shape[0]} samples")
     dtype = torch.bfloat16 if v.is_cuda and v.dtype == torch.float32 else v.dtype

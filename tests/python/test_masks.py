@@ -6,6 +6,7 @@ import pickle
 import re
 import struct
 
+import numpy as np
 import pytest
 import torch
 
@@ -89,6 +90,40 @@ def test_from_indices_with_valid_lengths(device, order):
     check_mask(device, mask, expand(keep, 64, 300) & valid, order)
 
 
+def test_from_bsr_takes_a_matrix_of_scipy():
+    sparse = pytest.importorskip("scipy.sparse")
+    allowed = expand(torch.rand(1, 1, 5, 10) < 0.5, (60, 30), 300)
+    matrix = sparse.bsr_matrix(allowed[0, 0].numpy(), blocksize=(60, 30))
+    check_mask("cpu", BlockMask.from_bsr(matrix.indptr, matrix.indices, matrix.blocksize), allowed)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("kind", ["plain", "reversed", "other byte order", "read-only file"])
+def test_numpy_arrays(kind, tmp_path):
+    paths = (tmp_path / f"{index}.npy" for index in itertools.count())
+
+    def convert(tensor):
+        array = tensor.numpy()
+        if kind == "reversed":
+            return np.flip(np.flip(array).copy())
+        if kind == "other byte order":
+            return array.astype(array.dtype.newbyteorder())
+        if kind == "read-only file":
+            np.save(path := next(paths), array)
+            return np.load(path, mmap_mode="r")
+        return array
+
+    keep, order = torch.rand(2, 2, 5, 5) < 0.6, torch.randperm(300)
+    allowed = expand(keep, 64, 300)
+    mask = BlockMask.from_dense(convert(keep), 64, token_order=convert(order))
+    check_mask("cpu", mask, allowed, order)
+    lengths = convert(torch.tensor([64, 64, 64, 64, 30], dtype=torch.int32))
+    mask = BlockMask.from_indices(*map(convert, as_lists(keep)), 64, key_lengths=lengths)
+    check_mask("cpu", mask, allowed & (torch.arange(300) < 286))
+    predictor = masks.TopK(0.5, token_order=convert(order))
+    assert torch.equal(seqweave.Placement.contiguous(300, 1, predictor).indices(0), order)
+
+
 def test_sliding_tile_masks_on_alternating_grids_stay_apart(device):
     shapes = [((2, 8, 12), (1, 4, 4)), ((2, 8, 12), (2, 2, 4)), ((2, 12, 8), (2, 2, 4))]
     made = [masks.sliding_tile(grid, tile, [(1, 1, 3)]) for grid, tile in shapes]
@@ -146,6 +181,10 @@ BAD_MASKS = {
     "a length for each key block": lambda: listed([[0]], [1], key_lengths=torch.arange(0)),
     "token_order[2] is 1; expected each of 0 to 2 once": lambda: ordered(torch.tensor([0, 1, 1])),
     "token_order has length 5; expected 3 to 4": lambda: ordered(torch.arange(5)),
+    "array of float64 with shape [4]; expected int32 or int64": lambda: ordered(np.arange(4.0)),
+    "keep is a NumPy array of bool with shape [2, 2]": lambda: BlockMask.from_dense(np.eye(2) > 0),
+    "(MaskedArray); expected a tensor": lambda: ordered(np.ma.masked_equal([0, 1, 2], 1)),
+    "(ndarray); expected each token once": lambda: ordered(np.arange(0)),
     "expected each token once": lambda: ordered(torch.arange(0)),
     "token_order has 3 tokens; expected the mask's 4": lambda: bsr(
         [0, 1], [0], tokens=4, token_order=torch.arange(3)

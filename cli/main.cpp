@@ -53,7 +53,7 @@ void add_tensor_flags(CLI::App& command, RunOptions& options) {
       ->type_name("FILE");
 }
 
-void add_mask_flags(CLI::App& command, RunOptions& options) {
+CLI::App& add_mask_flags(CLI::App& command, RunOptions& options) {
   CLI::App& group = *command.add_option_group("Mask");
   group.add_option("--mask", options.mask, "By default, what the other flags or the model imply")
       ->check(CLI::IsMember({"dense", "sliding-tile", "random", "input"}));
@@ -70,8 +70,24 @@ void add_mask_flags(CLI::App& command, RunOptions& options) {
   group
       .add_option("--density", options.density, "random: the share of blocks kept, 0.25 by default")
       ->check(CLI::Range(0.0, 1.0));
-  add_list(group, "--block-size", options.block_size, "Q[,KV]", "random, input: 128 by default")
+  add_list(group, "--block-size", options.block_size, "Q[,KV]", "Masks of blocks: 128 by default")
       ->expected(1, 2);
+  return group;
+}
+
+void add_predictor_flags(CLI::App& group, CLI::Option* seed, PlanFlags& flags) {
+  std::vector<CLI::Option*> others = group.get_options([&](const CLI::Option* flag) {
+    return flag != group.get_help_ptr() && !flag->check_lname("block-size");
+  });
+  others.push_back(seed);
+  CLI::Option* top_k =
+      group.add_option("--top-k", flags.top_k, "A dynamic mask that keeps this share of blocks");
+  CLI::Option* top_p =
+      group.add_option("--top-p", flags.top_p, "A dynamic mask that keeps this share of the mass");
+  top_k->type_name("DENSITY")->excludes(top_p->type_name("P"));
+  for (CLI::Option* other : others) {
+    other->excludes(top_k, top_p);
+  }
 }
 
 void add_strategy_flags(CLI::App& group, RunOptions& options) {
@@ -110,8 +126,8 @@ CLI::App& add_plan_command(CLI::App& app, PlanFlags& flags) {
       *app.add_subcommand("plan", "Simulate every strategy for a model on a machine, with no GPU");
   CLI::App& layer = *command.add_option_group("Layer", "That of hunyuan-sta by default");
   add_shape_flags(layer, flags.layer);
-  layer.add_option("--seed", flags.layer.seed, "For random masks");
-  add_mask_flags(command, flags.layer);
+  CLI::Option* seed = layer.add_option("--seed", flags.layer.seed, "For random masks");
+  add_predictor_flags(add_mask_flags(command, flags.layer), seed, flags);
 
   CLI::App& machine = *command.add_option_group("Machine");
   machine.add_option(

@@ -96,6 +96,15 @@ ChosenMask from_blocks(const std::string& description, const HostTensor& keep,
 
 }  // namespace
 
+std::pair<std::int64_t, std::int64_t> block_sizes(const RunOptions& options) {
+  const std::int64_t query_size = options.block_size.empty() ? 128 : options.block_size.front();
+  const std::int64_t key_size = options.block_size.empty() ? 128 : options.block_size.back();
+  if (query_size < 1 || key_size < 1) {
+    fail("--block-size is {}; expected positive sizes", fmt::join(options.block_size, ","));
+  }
+  return {query_size, key_size};
+}
+
 ChosenMask choose_mask(const RunOptions& options, const Layer& layer) {
   const std::string kind = options.mask.value_or(implied_kind(options, layer));
   refuse_unused_flags(options, kind);
@@ -105,11 +114,7 @@ ChosenMask choose_mask(const RunOptions& options, const Layer& layer) {
   if (kind == "sliding-tile") {
     return sliding_tile(options, layer);
   }
-  const std::int64_t query_size = options.block_size.empty() ? 128 : options.block_size.front();
-  const std::int64_t key_size = options.block_size.empty() ? 128 : options.block_size.back();
-  if (query_size < 1 || key_size < 1) {
-    fail("--block-size is {}; expected positive sizes", fmt::join(options.block_size, ","));
-  }
+  const auto [query_size, key_size] = block_sizes(options);
   if (kind == "input") {
     if (!layer.keep || layer.keep->view().type != ElementType::Bool) {
       fail("--mask input needs an --input file with a BOOL tensor named mask");

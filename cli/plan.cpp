@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/fail.hpp"
 #include "base/output_file.hpp"
@@ -67,8 +68,38 @@ Topology find_topology(const PlanFlags& flags) {
   return read_topology(flags, name);
 }
 
+std::optional<Predictor> find_predictor(const PlanFlags& flags) {
+  if (!flags.top_k && !flags.top_p) {
+    return std::nullopt;
+  }
+  const auto [query_size, key_size] = block_sizes(flags.layer);
+  const BlockGrid grid(query_size, key_size);
+  return flags.top_k ? Predictor::top_k(*flags.top_k, grid) : Predictor::top_p(*flags.top_p, grid);
+}
+
+/// A predictor takes the place of the model's own mask.
+Outline find_outline(RunOptions options, const std::optional<Predictor>& predictor) {
+  if (predictor) {
+    options.mask = "dense";
+    options.block_size.clear();
+  }
+  Outline outline = outline_preset(options, "hunyuan-sta");
+  if (predictor) {
+    outline.mask.description = fmt::format(
+        "{} {}, blocks of {} x {}", predictor->rule() == Predictor::Rule::TopK ? "top-k" : "top-p",
+        predictor->share(), predictor->grid().query_block_size(),
+        predictor->grid().key_block_size());
+  }
+  return outline;
+}
+
 Placement find_placement(const std::string& name, std::int64_t tokens,
-                         const std::optional<BlockMask>& mask, const Topology& topology) {
+                         const std::optional<BlockMask>& mask,
+                         const std::optional<Predictor>& predictor, const Topology& topology) {
+  // No search can improve on consecutive blocks before the device has chosen any.
+  if (predictor && (name == "contiguous" || name == "placed")) {
+    return Placement::along(tokens, topology.ranks(), predictor->grid());
+  }
   if (name == "contiguous") {
     return Placement::contiguous(tokens, topology.ranks(), mask);
   }
@@ -113,6 +144,7 @@ void print_table(const LayerPlan& plan) {
 struct Answer {
   Topology topology;
   Outline outline;
+  std::optional<Predictor> predictor;
   LayerPlan plan;
   std::optional<std::string> warning;
 };
@@ -122,14 +154,17 @@ Answer work_out(const PlanFlags& flags) {
   Progress progress;
   const Topology topology = find_topology(flags);
   progress.begin("making the mask");
-  Outline outline = outline_preset(options, "hunyuan-sta");
+  const std::optional<Predictor> predictor = find_predictor(flags);
+  Outline outline = find_outline(options, predictor);
   const std::optional<BlockMask>& mask = outline.mask.mask;
   progress.begin("placing the tokens");
-  const Placement placement = find_placement(flags.placement, outline.shape.tokens, mask, topology);
+  const Placement placement =
+      find_placement(flags.placement, outline.shape.tokens, mask, predictor, topology);
   progress.begin("simulating the strategies");
-  const LayerPlan plan = plan_layer(outline.shape, topology,
-                                    {mask, placement, options.strategy, options.transport, true,
-                                     options.ulysses_degree, options.ring_degree, options.wire});
+  const LayerPlan plan =
+      plan_layer(outline.shape, topology,
+                 {mask, placement, options.strategy, options.transport, true,
+                  options.ulysses_degree, options.ring_degree, options.wire, predictor});
   plan.candidates();
   if (flags.trace) {
     write_file("--trace", *flags.trace, plan.trace());
@@ -140,15 +175,23 @@ Answer work_out(const PlanFlags& flags) {
   if (flags.save_topology) {
     write_file("--save-topology", *flags.save_topology, topology.to_json());
   }
-  return {topology, std::move(outline), plan, plan.warning()};
+  return {topology, std::move(outline), predictor, plan, plan.warning()};
 }
 
 }  // namespace
 
 void show_plan(const PlanFlags& flags) {
-  const auto [topology, outline, plan, warning] = work_out(flags);
+  const auto [topology, outline, predictor, plan, warning] = work_out(flags);
   const LayerShape& shape = outline.shape;
-  const double density = outline.mask.mask ? outline.mask.mask->density() : 1.0;
+  double density = outline.mask.mask ? outline.mask.mask->density() : 1.0;
+  std::vector<std::string> notes = topology.notes();
+  if (predictor) {
+    density = std::midpoint(predictor->density().least(), predictor->density().most());
+    notes.emplace_back("The prediction is not timed, and demand is taken to fetch all keys.");
+  }
+  if (flags.top_p) {
+    notes.emplace_back("The density is a guess: what top-p keeps depends on the activations.");
+  }
   if (flags.layer.json) {
     Json report = {{"workload", outline.name},
                    {"batch", shape.batch},
@@ -165,7 +208,7 @@ void show_plan(const PlanFlags& flags) {
                    {"topology", topology.describe()},
                    {"ranks", topology.ranks()},
                    {"nodes", topology.nodes()},
-                   {"notes", topology.notes()}};
+                   {"notes", notes}};
     report.update(to_json(plan.chosen()));
     report["reason"] = plan.reason();
     report["warning"] = warning ? Json(*warning) : Json();
@@ -181,7 +224,7 @@ void show_plan(const PlanFlags& flags) {
               fmt::format("placement {}, transport {}{}", flags.placement, flags.layer.transport,
                           flags.layer.wire ? ", wire " + *flags.layer.wire : ""));
   print_field("machine", topology.describe());
-  for (const std::string& note : topology.notes()) {
+  for (const std::string& note : notes) {
     print_field("note", note);
   }
   print_table(plan);

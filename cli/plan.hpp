@@ -7,6 +7,8 @@ namespace seqweave::cli {
 /// The flags of `seqweave plan`.
 struct PlanFlags {
   RunOptions layer;  ///< Those that it shares with `seqweave run`.
+  std::optional<double> top_k;
+  std::optional<double> top_p;
   std::optional<std::string> topology;
   std::optional<int> gpus;
   std::optional<int> nodes;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "cli/host_tensor.hpp"
 #include "cli/presets.hpp"
@@ -53,6 +54,9 @@ struct Outline {
   LayerShape shape;
   ChosenMask mask;
 };
+
+/// Of queries and of keys, by --block-size.
+std::pair<std::int64_t, std::int64_t> block_sizes(const RunOptions& options);
 
 /// Refuses a flag that does not apply to the mask that the flags choose.
 ChosenMask choose_mask(const RunOptions& options, const Layer& layer);

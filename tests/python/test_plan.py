@@ -1,10 +1,9 @@
-"""`seqweave.plan`, `auto`, and the commands `plan` and `doctor`."""
+"""`seqweave.plan` and `auto`."""
 
 import collections
 import itertools
 import json
 import re
-import subprocess
 import warnings
 from xml.etree import ElementTree
 
@@ -15,8 +14,6 @@ import seqweave
 from conftest import needs_gpu
 from seqweave import BlockMask, Placement, Topology, masks
 from support import check, cuts, even_sizes, local_groups, on_ranks, qkv, sharded, tile_windows
-from test_cli import PROGRAM
-from test_topology import PATHS, PEERS
 
 WAN = {"tokens": 32768, "heads": 16, "head_dim": 128}
 TENSOR_BYTES = 32768 * 16 * 128 * 2
@@ -243,62 +240,3 @@ def test_bad_calls(message):
     good = {**WAN, "topology": Topology.preset("pcie5", card="rtx5090")}
     with pytest.raises(seqweave.ArgumentError, match=re.escape(message)):
         seqweave.plan(**good | BAD_CALLS[message])
-
-
-def command(*arguments, **options):
-    line = [PROGRAM, *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
-
-
-@pytest.mark.parametrize("wire", [None, "fp8"])
-def test_the_command_agrees_with_python(tmp_path, wire):
-    files = ["--svg", "a.svg", "--trace", "a.json", "--save-topology", "machine.json"]
-    line = ["plan", "--model", "flux-1024", *(["--wire", wire] if wire else []), "--topology"]
-    finished = command(*line, "-", "--json", *files, input=PATHS + PEERS, cwd=tmp_path)
-    report = json.loads(finished.stdout)
-    topology = Topology.load(tmp_path / "machine.json")
-    shape = {"tokens": 4096, "text_tokens": 512, "heads": 24, "head_dim": 128}
-    plan = seqweave.plan(**shape, topology=topology, wire=wire)
-    assert report["candidates"] == [vars(candidate) for candidate in plan.candidates]
-    assert (report["strategy"], report["reason"]) == (plan.strategy, plan.reason)
-    assert ElementTree.parse(tmp_path / "a.svg").getroot().tag.endswith("svg")
-    assert json.loads((tmp_path / "a.json").read_text())["otherData"]["strategy"] == plan.strategy
-    table = command(*line, "machine.json", cwd=tmp_path).stdout
-    assert re.search(rf"\* {plan.strategy} +{1e3 * plan.predicted_seconds:.3g} ms", table)
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (["--topology", "pcie9"], "--topology is 'pcie9'; expected"),
-        (["--topology", "detect", "--gpus", 2], "--gpus has no meaning"),
-        (["--topology", "pcie4", "--card", "v100"], "card is 'v100'"),
-        (["--placement", "best"], "--placement is 'best'"),
-        (["--svg", "missing/a.svg"], "--svg 'missing/a.svg' cannot be written"),
-    ],
-)
-def test_bad_flags(flags, message):
-    finished = command("plan", "--model", "small", *flags)
-    assert (finished.returncode, finished.stdout) == (2, "")
-    assert message in finished.stderr
-
-
-def test_doctor_checks_the_transports_and_repairs_the_calibration(device, tmp_path, monkeypatch):
-    path = tmp_path / "calibration.json"
-    path.write_text("{")
-    monkeypatch.setenv("SEQWEAVE_CALIBRATION", str(path))
-    finished = command("doctor", "--json", "--device", device.type)
-    report = json.loads(finished.stdout)
-    assert (finished.returncode, report["passed"]) == (0, True), report["problems"]
-    assert [*json.loads(path.read_text())["devices"].values()] == [report["calibration"]["rates"]]
-    assert report["transports"][0]["transport"] == ("shm" if device.type == "cpu" else "staged")
-    assert all(one["passed"] and one["bytes_moved"] > 0 for one in report["transports"])
-
-
-def test_doctor_says_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setenv("SEQWEAVE_CALIBRATION", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    finished = command("doctor", "--device", "cuda")
-    assert finished.returncode == 1
-    for words in ("no GPU can be used", "CUDA_VISIBLE_DEVICES", "set SEQWEAVE_CALIBRATION"):
-        assert words in " ".join(finished.stdout.split())

@@ -128,7 +128,9 @@ ChosenMask choose_mask(const RunOptions& options, const Layer& layer) {
   for (std::byte& flag : keep.bytes()) {
     flag = std::byte{static_cast<double>(generator()) < threshold};
   }
-  return from_blocks("random", keep, query_size, key_size);
+  ChosenMask chosen = from_blocks("random", keep, query_size, key_size);
+  chosen.uses_seed = true;
+  return chosen;
 }
 
 }  // namespace seqweave::cli

@@ -192,6 +192,10 @@ void show_plan(const PlanFlags& flags) {
   if (flags.top_p) {
     notes.emplace_back("The density is a guess: what top-p keeps depends on the activations.");
   }
+  // Refusing it would break released command lines.
+  if (flags.layer.seed != 0 && !outline.mask.uses_seed) {
+    notes.emplace_back("--seed has no effect, since the mask is not random.");
+  }
   if (flags.layer.json) {
     Json report = {{"workload", outline.name},
                    {"batch", shape.batch},

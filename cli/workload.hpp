@@ -39,6 +39,7 @@ struct ChosenMask {
   std::optional<BlockMask> mask;
   /// The same mask by its definition, for the check: (batch, head, query token, key token).
   std::function<bool(std::int64_t, std::int64_t, std::int64_t, std::int64_t)> keeps;
+  bool uses_seed = false;
 };
 
 struct Workload {

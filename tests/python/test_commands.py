@@ -61,6 +61,16 @@ def test_a_predictor_replaces_the_windows_of_a_model():
     assert report["bytes_moved"] == 2 * 115200 * 24 * 128 * 2
 
 
+@pytest.mark.parametrize("mask", [[], ["--window", "1,1,1"], ["--density", 0.5]])
+def test_a_seed_changes_the_mask_or_gets_a_note(mask):
+    line = ["plan", "--model", "small", "--topology", "pcie5", "--gpus", 2, "--json", *mask]
+    plain, seeded = (json.loads(command(*line, *seed).stdout) for seed in ([], ["--seed", 1]))
+    is_random = "--density" in mask
+    assert (seeded["density"] != plain["density"]) == is_random
+    added = [note for note in seeded["notes"] if note not in plain["notes"]]
+    assert added == ([] if is_random else ["--seed has no effect, since the mask is not random."])
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

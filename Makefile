@@ -14,6 +14,8 @@ SEQWEAVE_CUDA ?= AUTO
 SEQWEAVE_WERROR ?= OFF
 # ON compiles each target as one file. OFF rebuilds less after an edit.
 SEQWEAVE_UNITY ?= ON
+# Further options for configuring.
+CMAKE_OPTIONS =
 SANITIZERS = address,undefined
 comma = ,
 SANITIZE_DIR = build/sanitize-$(subst $(comma),-,$(SANITIZERS))
@@ -26,7 +28,7 @@ export CCACHE_NOHASHDIR ?= 1
 
 # Unlike -G, the variable is ignored by a directory that already has another generator.
 CONFIGURE = $(if $(shell command -v ninja),CMAKE_GENERATOR=Ninja) cmake -S . --log-level=WARNING \
-	-DSEQWEAVE_WERROR=$(SEQWEAVE_WERROR) -DSEQWEAVE_UNITY=$(SEQWEAVE_UNITY)
+	-DSEQWEAVE_WERROR=$(SEQWEAVE_WERROR) -DSEQWEAVE_UNITY=$(SEQWEAVE_UNITY) $(CMAKE_OPTIONS)
 CTEST = ctest --output-on-failure --no-tests=error --timeout 900
 
 .PHONY: run build test sanitize lint format system-packages
